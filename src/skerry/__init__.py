@@ -1,0 +1,1 @@
+"""Skerry: a local inference server for models that read text and images."""

@@ -1,0 +1,134 @@
+"""The operations that a model is written against. Tensors are opaque to it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float32]
+Indices: TypeAlias = NDArray[np.int32]
+Activation = Literal["silu", "gelu", "gelu_tanh"]
+FloatType = Literal["bf16", "f16", "f32"]
+
+# Each backend has its own types for these, and is only ever handed its own.
+Tensor: TypeAlias = Any  # rows of activations
+Matrix: TypeAlias = Any
+Norm: TypeAlias = Any
+LayerCache: TypeAlias = Any
+Batch: TypeAlias = Any
+
+
+class StoredTensor(Protocol):
+    """A tensor that is still in its file, seen as rows: the first axis by all the others."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> FloatType: ...
+
+    def read_rows(self, start: int, stop: int) -> NDArray[np.uint8]:
+        """The rows' bytes as stored, one row of the result each."""
+
+    def floats(self) -> Floats:
+        """The whole tensor, in its own shape."""
+
+
+@dataclass(frozen=True)
+class AttentionShape:
+    heads: int
+    kv_heads: int
+    head_size: int
+
+    @property
+    def qkv_width(self) -> int:
+        return (self.heads + 2 * self.kv_heads) * self.head_size
+
+
+@dataclass(frozen=True)
+class BatchLayout:
+    """Where a step's rows belong. Each sequence has a run of rows, in the order of its slots."""
+
+    first_rows: Indices  # each sequence's first row, then the count of all rows
+    first_slots: Indices  # each sequence's count of slots filled before this step
+    page_tables: Indices  # a row of page numbers for each sequence, padded with zeros
+    visible: Indices  # each row attends to its sequence's slots below this
+    # RoPE is kept apart from slots: each row's cosines, then its sines. None turns nothing.
+    rotation: Floats | None = None
+
+
+class Cache(Protocol):
+    """Keys and values in pages that take memory only once they are written."""
+
+    @property
+    def layers(self) -> Sequence[LayerCache]: ...
+
+    def discard(self, page: int) -> None:
+        """Give a page's memory back to the system."""
+
+
+class Ops(Protocol):
+    @property
+    def description(self) -> str:
+        """The device and kernels in use, for people."""
+
+    # Loading.
+
+    def matrix(
+        self, parts: Sequence[StoredTensor], bias: Floats | None = None, *, gated: bool = False
+    ) -> Matrix:
+        """The parts' rows, stacked. A gated matrix is a gate's rows, then as many that it gates."""
+
+    def norm(self, weight: Floats, bias: Floats | None, eps: float) -> Norm:
+        """LayerNorm if there is a bias, RMSNorm if not."""
+
+    def page_bytes(self, shape: AttentionShape, layers: int) -> int: ...
+
+    def cache(self, shape: AttentionShape, layers: int, pages: int) -> Cache: ...
+
+    # Buffers.
+
+    def empty(self, rows: int, width: int) -> Tensor: ...
+
+    def upload(self, values: Floats) -> Tensor: ...
+
+    def download(self, tensor: Tensor) -> Floats:
+        """The values, which may share the tensor's memory."""
+
+    def rows(self, tensor: Tensor, start: int, stop: int) -> Tensor:
+        """A view of some rows."""
+
+    def reshape(self, tensor: Tensor, width: int) -> Tensor:
+        """A view of the same values in rows of another width."""
+
+    def batch(self, layout: BatchLayout) -> Batch: ...
+
+    # Arithmetic. The first argument is written.
+
+    def copy(self, out: Tensor, source: Tensor, rows: Indices | None = None) -> None:
+        """All of the source, or the given rows of it."""
+
+    def embed(self, out: Tensor, table: Matrix, tokens: Indices) -> None: ...
+
+    def normalize(self, out: Tensor, x: Tensor, norm: Norm) -> None: ...
+
+    def matmul(
+        self,
+        out: Tensor,
+        x: Tensor,
+        matrix: Matrix,
+        norm: Norm | None = None,
+        activation: Activation | None = None,
+        accumulate: bool = False,
+    ) -> None:
+        """activation(norm(x) @ matrix.T + bias), times the gated half if the matrix has one.
+
+        With `accumulate`, the result is added to what `out` holds.
+        """
+
+    def attention(
+        self, out: Tensor, qkv: Tensor, cache: LayerCache, batch: Batch, window: int | None = None
+    ) -> None:
+        """Turn queries and keys, write keys and values to the cache, and attend to it."""

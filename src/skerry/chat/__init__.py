@@ -1,0 +1,1 @@
+"""From a request to prompt tokens, and from sampled tokens to text."""

@@ -1,0 +1,1 @@
+"""Model files, read into one config type and one naming scheme."""

@@ -1,0 +1,38 @@
+"""A checkpoint's tensors, handed out once each so that none is missing, misshapen or left over."""
+
+from skerry.backends.ops import StoredTensor
+from skerry.checkpoints.safetensors import FileTensor
+from skerry.errors import ModelError
+
+
+class Weights:
+    def __init__(self, tensors: dict[str, FileTensor], prefix: str = "") -> None:
+        self._unclaimed = tensors
+        self._prefix = prefix
+
+    def under(self, name: str) -> "Weights":
+        return Weights(self._unclaimed, f"{self._prefix}{name}.")
+
+    def __contains__(self, name: str) -> bool:
+        return self._prefix + name in self._unclaimed
+
+    def take(self, name: str, *shape: int) -> StoredTensor:
+        tensor = self._unclaimed.pop(self._prefix + name, None)
+        if tensor is None:
+            raise ModelError(
+                f"the weights lack a tensor that the model needs: {self._prefix}{name}"
+            )
+        if tensor.shape != shape:
+            raise ModelError(
+                f"{tensor.stored_name} in {tensor.path.name} has shape {list(tensor.shape)}, "
+                f"but the config implies {list(shape)}"
+            )
+        return tensor
+
+    def check_all_taken(self) -> None:
+        if self._unclaimed:
+            first = next(iter(self._unclaimed.values()))
+            raise ModelError(
+                f"{first.path.name} holds tensors that the config has no place for: "
+                f"{first.stored_name} is one of {len(self._unclaimed)}"
+            )

@@ -1,0 +1,1 @@
+"""Scheduling, caching and sampling: what the worker does with submissions."""

@@ -1,0 +1,1 @@
+"""Networks, which the worker runs, and weight-free processors, which the front uses."""

@@ -1,0 +1,155 @@
+"""The one request type and stream of events, and what the front makes of them for the engine."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+Role = Literal["system", "user", "assistant", "tool"]
+FinishReason = Literal["stop", "length"]
+
+
+# What a door hands in.
+
+
+class Image(Struct, frozen=True):
+    """An image as the caller gave it: a file's bytes, a path, or a URL or base64 in a string."""
+
+    source: bytes | Path | str
+
+
+class Message(Struct, frozen=True):
+    role: Role
+    parts: tuple[str | Image, ...]
+
+
+class Sampling(Struct, frozen=True, kw_only=True):
+    """What the caller asked for. None leaves a setting to the model's default."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    logit_bias: dict[int, float] = {}
+    seed: int | None = None
+    n: int = 1
+    stop: tuple[str, ...] = ()
+    max_tokens: int | None = None
+    min_tokens: int | None = None
+    ignore_eos: bool = False
+    top_logprobs: int | None = None  # None: no logprobs; 0: only the chosen token's
+
+
+class Request(Struct, frozen=True):
+    """A conversation for the chat template, or raw text to continue."""
+
+    prompt: tuple[Message, ...] | str
+    sampling: Sampling = Sampling()
+
+
+# What a door gets back.
+
+
+class Logprob(Struct, frozen=True):
+    token: bytes  # not always whole UTF-8
+    logprob: float
+    top: tuple["Logprob", ...] = ()
+
+
+class Delta(Struct, frozen=True):
+    """More of one choice: whole characters, and never part of a stop string."""
+
+    choice: int
+    text: str
+    logprobs: tuple[Logprob, ...] = ()
+
+
+class Finish(Struct, frozen=True):
+    choice: int
+    reason: FinishReason
+
+
+class Usage(Struct, frozen=True):
+    """The last event of every reply."""
+
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+
+
+Event = Delta | Finish | Usage
+
+
+# What the engine is given.
+
+
+class Pixels(Struct, frozen=True):
+    """8-bit RGB, row by row."""
+
+    width: int
+    height: int
+    data: bytes
+
+
+class Span(Struct, frozen=True):
+    """Prompt positions that take their embeddings from one piece of media, encoded alone."""
+
+    offset: int
+    length: int
+    digest: bytes  # of the pixels, their shape and the preprocessing settings
+    cost: int  # the encoder's input positions
+    atomic: bool = False  # attends both ways, so no chunk or cache hit may end inside it
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.length
+
+
+class Prompt(Struct, frozen=True):
+    """Final token ids, with every image already expanded."""
+
+    tokens: list[int]
+    spans: tuple[Span, ...] = ()  # in order
+    media: dict[bytes, Pixels] = {}  # by span digest
+
+
+class SamplerSettings(Struct, frozen=True, kw_only=True):
+    """Sampling with every default filled in and every range checked."""
+
+    max_tokens: int  # never reaches past the window
+    seed: int = 0  # 0 to 2**64 - 1
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0  # 0 keeps every token
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    logit_bias: dict[int, float] = {}
+    min_tokens: int = 0  # stop tokens can't be drawn until this many tokens are out
+    stop_tokens: tuple[int, ...] = ()
+    top_logprobs: int | None = None
+
+
+class Submission(Struct, frozen=True):
+    """A prompt and each unfinished choice's output so far: all that is needed to go on."""
+
+    request: int
+    prompt: Prompt
+    settings: SamplerSettings
+    outputs: dict[int, list[int]]  # by choice
+
+
+class Sampled(Struct, frozen=True, array_like=True):
+    """One token of one choice. With `finish` "stop", it is the stop token."""
+
+    request: int
+    choice: int
+    token: int
+    cached_tokens: int = 0  # prompt tokens that this choice found in the prefix cache
+    finish: FinishReason | None = None
+    logprob: float | None = None
+    top: tuple[tuple[int, float], ...] = ()
