@@ -1,0 +1,5 @@
+"""From a reference to bytes, and from bytes to pixels.
+
+Every failure is a RequestError whose message is a clause, for the caller to put after the name
+of the image that it is about.
+"""
