@@ -1,0 +1,212 @@
+"""A model's tokenizer, special tokens and chat template."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from tokenizers import AddedToken, Tokenizer, decoders, pre_tokenizers
+
+from skerry.checkpoints.json_file import read_json
+from skerry.errors import ModelError
+
+TOKENIZER_FILE = "tokenizer.json"
+VOCABULARY_FILES = [
+    TOKENIZER_FILE,
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+]
+
+_SPACE = "\u2581"  # as SentencePiece writes it
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+
+# Byte-level tokens spell a visible Latin-1 byte as itself, and the rest from U+0100 on.
+_VISIBLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
+_INVISIBLE = [byte for byte in range(256) if byte not in _VISIBLE]
+_BYTE_OF_LETTER = {chr(byte): byte for byte in _VISIBLE} | {
+    chr(256 + rank): byte for rank, byte in enumerate(_INVISIBLE)
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vocabulary:
+    """The same, whichever file format it came from."""
+
+    tokenizer: Tokenizer
+    token_bytes: list[bytes]  # by id
+    control_tokens: dict[int, AddedToken]  # these structure a prompt, and are never shown
+    named_tokens: dict[str, str]  # bos_token, eos_token and so on, as templates know them
+    bos: int | None  # what a raw prompt starts with, if the model wants that
+    eos: int | None
+    prefixes_space: bool  # a text's first word is given a space, which decoding takes off
+    chat_template: str | None
+
+    def bytes_of(self, token: int) -> bytes:
+        """Embedding tables are often padded with ids that have no token."""
+        return self.token_bytes[token] if token < len(self.token_bytes) else b""
+
+
+class _Token(Struct):
+    content: str
+    lstrip: bool = False
+    rstrip: bool = False
+    normalized: bool = False
+    single_word: bool = False
+    special: bool = False
+
+
+class _NamedTemplate(Struct):
+    name: str
+    template: str
+
+
+class _Settings(Struct):
+    """tokenizer_config.json; special_tokens_map.json and chat_template.json hold parts of it."""
+
+    bos_token: str | _Token | None = None
+    eos_token: str | _Token | None = None
+    unk_token: str | _Token | None = None
+    pad_token: str | _Token | None = None
+    added_tokens_decoder: dict[int, _Token] = {}
+    chat_template: str | list[_NamedTemplate] | None = None
+    tokenizer_class: str | None = None
+    legacy: bool | None = None
+    add_prefix_space: bool | None = None
+
+
+class _Model(Struct):
+    model_type: str = ""
+
+
+def read_vocabulary(folder: Path) -> Vocabulary:
+    tokenizer = _read_tokenizer(folder / TOKENIZER_FILE)
+    settings = read_json(folder / "tokenizer_config.json", _Settings, required=False)
+    named = _named_tokens(read_json(folder / "special_tokens_map.json", _Settings, required=False))
+    named |= _named_tokens(settings)
+    _apply_added_tokens(tokenizer, settings, named)
+
+    steps = _decoder_steps(tokenizer)
+    byte_level = "ByteLevel" in steps
+    if not byte_level and not steps & {"Metaspace", "Replace"}:
+        raise ModelError(
+            f"{folder / TOKENIZER_FILE} is not supported: "
+            "it is neither a byte-level nor a SentencePiece tokenizer"
+        )
+    if not byte_level and _is_llama_tokenizer(folder, settings):
+        _prefix_spaces_as_llama_does(tokenizer, settings)
+
+    spell = _byte_level_bytes if byte_level else _sentencepiece_bytes
+    ids = range(max(tokenizer.get_vocab().values(), default=0) + 1)
+    bos, eos = (
+        tokenizer.token_to_id(named[name]) if name in named else None
+        for name in ("bos_token", "eos_token")
+    )
+    return Vocabulary(
+        tokenizer=tokenizer,
+        token_bytes=[spell(tokenizer.id_to_token(token) or "") for token in ids],
+        control_tokens={
+            token: added
+            for token, added in tokenizer.get_added_tokens_decoder().items()
+            if added.special or added.content in named.values()
+        },
+        named_tokens=named,
+        bos=bos if tokenizer.encode("").ids[:1] == [bos] else None,
+        eos=eos,
+        prefixes_space=not byte_level and _decode(tokenizer, f"{_SPACE}a") == "a",
+        chat_template=_chat_template(folder, settings),
+    )
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ModelError(f"{path} can't be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise ModelError(f"{path} is damaged: {error}") from None
+
+
+def _read_tokenizer(path: Path) -> Tokenizer:
+    text = _read_text(path)
+    try:
+        tokenizer = Tokenizer.from_str(text)
+    except Exception as error:  # the library raises nothing narrower
+        raise ModelError(f"{path} is damaged: {' '.join(str(error).split())}") from None
+    # Left over from training in some checkpoints; they would cut or pad a prompt silently.
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def _named_tokens(settings: _Settings) -> dict[str, str]:
+    return {
+        name: token if isinstance(token, str) else token.content
+        for name in ("bos_token", "eos_token", "unk_token", "pad_token")
+        if (token := getattr(settings, name))
+    }
+
+
+def _apply_added_tokens(tokenizer: Tokenizer, settings: _Settings, named: dict[str, str]) -> None:
+    """tokenizer_config.json has the last word on added tokens, and named ones are special."""
+    listed = [token for _, token in sorted(settings.added_tokens_decoder.items())]
+    tokenizer.add_tokens([AddedToken(**msgspec.structs.asdict(token)) for token in listed])
+    added = {token.content: token for token in tokenizer.get_added_tokens_decoder().values()}
+    known = [text for text in named.values() if tokenizer.token_to_id(text) is not None]
+    tokenizer.add_special_tokens([added.get(text, text) for text in known])
+
+
+def _decoder_steps(tokenizer: Tokenizer) -> set[str]:
+    if tokenizer.decoder is None:
+        return set()
+    decoder: dict[str, Any] = msgspec.json.decode(tokenizer.decoder.__getstate__())
+    return {step["type"] for step in decoder.get("decoders", [decoder])}
+
+
+def _decode(tokenizer: Tokenizer, token: str) -> str:
+    return str(tokenizer.decoder.decode([token]))
+
+
+def _is_llama_tokenizer(folder: Path, settings: _Settings) -> bool:
+    """Whether transformers would use its LlamaTokenizer, rather than the file as it stands."""
+    model = read_json(folder / "config.json", _Model, required=False)
+    name = settings.tokenizer_class or "LlamaTokenizer"
+    return model.model_type == "llama" and name.removesuffix("Fast") == "LlamaTokenizer"
+
+
+def _prefix_spaces_as_llama_does(tokenizer: Tokenizer, settings: _Settings) -> None:
+    """Older files put a space after every control token, which only `legacy` models expect."""
+    steps = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+    scheme = "never"
+    if settings.add_prefix_space is not False:
+        scheme = "always" if settings.legacy else "first"
+        steps.append(decoders.Strip(" ", left=1))
+    tokenizer.normalizer = None
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(_SPACE, prepend_scheme=scheme, split=False)
+    tokenizer.decoder = decoders.Sequence(steps)
+
+
+def _byte_level_bytes(token: str) -> bytes:
+    try:
+        return bytes(map(_BYTE_OF_LETTER.__getitem__, token))
+    except KeyError:  # an added token, spelt as it reads
+        return token.encode()
+
+
+def _sentencepiece_bytes(token: str) -> bytes:
+    if byte := _BYTE_TOKEN.fullmatch(token):
+        return bytes.fromhex(byte[1])
+    return token.replace(_SPACE, " ").encode()
+
+
+def _chat_template(folder: Path, settings: _Settings) -> str | None:
+    if (path := folder / "chat_template.jinja").exists():
+        return _read_text(path)
+    template = read_json(folder / "chat_template.json", _Settings, required=False).chat_template
+    template = template or settings.chat_template
+    if isinstance(template, list):
+        return next((each.template for each in template if each.name == "default"), None)
+    return template
