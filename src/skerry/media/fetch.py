@@ -25,7 +25,7 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 async def fetch(url: str, *, allow_private: bool) -> bytes:
     try:
         async with asyncio.timeout(MAX_SECONDS):
-            return await _follow(httpx.URL(url), allow_private)
+            return await _follow(httpx.URL(url.strip()), allow_private)
     except TimeoutError:
         raise RequestError(f"the download took longer than {MAX_SECONDS:g} seconds") from None
     except (httpx.InvalidURL, ValueError):

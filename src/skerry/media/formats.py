@@ -1,8 +1,10 @@
 """The image formats that are read, told by their first bytes."""
 
 import re
+import struct
 from collections.abc import Callable
-from typing import IO, NamedTuple
+from io import BytesIO
+from typing import NamedTuple
 
 from PIL.AvifImagePlugin import AvifImageFile
 from PIL.BmpImagePlugin import BmpImageFile
@@ -18,7 +20,21 @@ from pillow_heif.as_plugin import HeifImageFile
 class Format(NamedTuple):
     name: str
     signature: bytes  # a regular expression
-    open: Callable[[IO[bytes]], ImageFile]
+    open: Callable[[BytesIO], ImageFile]
+
+
+def _open_heic(file: BytesIO) -> ImageFile:
+    """libheif makes up the pixels of a file that is cut short, so look at its boxes' lengths."""
+    data, start = file.getvalue(), 0
+    while start + 16 <= len(data):
+        length, kind, long_length = struct.unpack_from(">I4sQ", data, start)
+        length = long_length if length == 1 else length
+        if length < 8:  # 0 is a box that runs to the end
+            break
+        start += length
+        if kind == b"mdat" and start > len(data):
+            raise EOFError(f"{start - len(data)} bytes are missing")
+    return HeifImageFile(file)
 
 
 # Pillow's readers are called directly, not through its registry. So no other reader ever sees a
@@ -31,7 +47,7 @@ FORMATS = (
     Format("BMP", rb"BM.{12}[\x0c-\x7c]\0\0\0", BmpImageFile),
     Format("TIFF", rb"II[*+]\0|MM\0[*+]", TiffImageFile),
     Format("AVIF", rb"....ftyp(?:....){0,8}avi[fs]", AvifImageFile),
-    Format("HEIC", rb"....ftyp(?:he[iv][cxms]|mif1|msf1)", HeifImageFile),
+    Format("HEIC", rb"....ftyp(?:he[iv][cxms]|mif1|msf1)", _open_heic),
 )
 
 

@@ -31,7 +31,7 @@ async def read_source(source: bytes | Path | str, policy: MediaPolicy) -> bytes:
     if isinstance(source, Path):
         return await asyncio.to_thread(_read_file, source, policy)
     if _HTTP.match(source):
-        return await fetch(source.strip(), allow_private=policy.allow_private_urls)
+        return await fetch(source, allow_private=policy.allow_private_urls)
     return await asyncio.to_thread(_read_without_network, source, policy)
 
 
