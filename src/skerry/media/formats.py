@@ -34,7 +34,7 @@ def _open_heic(file: BytesIO) -> ImageFile:
         start += length
         if kind == b"mdat" and start > len(data):
             raise EOFError(f"{start - len(data)} bytes are missing")
-    return HeifImageFile(file)
+    return HeifImageFile(file)  # type: ignore[no-untyped-call]
 
 
 # Pillow's readers are called directly, not through its registry. So no other reader ever sees a

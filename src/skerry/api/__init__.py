@@ -1,0 +1,1 @@
+"""The HTTP server: what its routes share, and one package a dialect."""

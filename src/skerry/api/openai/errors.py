@@ -1,0 +1,45 @@
+"""Any failure, in OpenAI's error shape."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from skerry.errors import RequestError, SkerryError
+
+
+class Failure(NamedTuple):
+    status: int
+    message: str
+    param: str | None = None
+    code: str | None = None
+
+    @property
+    def body(self) -> dict[str, object]:
+        kind = "invalid_request_error" if self.status < 500 else "server_error"
+        error = {"message": self.message, "type": kind, "param": self.param, "code": self.code}
+        return {"error": error}
+
+
+def describe(error: Exception) -> Failure:
+    match error:
+        case RequestError():
+            return Failure(400, str(error), error.param, error.code)
+        case ClientDisconnect():
+            return Failure(400, "the body was cut short")
+        case HTTPException(status_code=404):
+            return Failure(404, "there is no such route; the API is under /v1")
+        case HTTPException():
+            return Failure(error.status_code, error.detail.lower())
+        case SkerryError():
+            return Failure(500, str(error))
+    return Failure(500, "the server failed; its log says why")
+
+
+def respelled(error: RequestError, spellings: Mapping[str, str]) -> RequestError:
+    """The same error, with each field named as the client named it."""
+    message = re.sub(r"\w+", lambda word: spellings.get(word[0], word[0]), str(error))
+    param = error.param and spellings.get(error.param, error.param)
+    return RequestError(message, param=param, code=error.code)

@@ -1,0 +1,61 @@
+"""Ways to answer that every dialect shares."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager
+
+import msgspec
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+_encode = msgspec.json.Encoder().encode
+
+
+def json_response(
+    content: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    return Response(_encode(content), status, headers, media_type="application/json")
+
+
+def event_stream(events: AsyncIterator[bytes]) -> Response:
+    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    return StreamingResponse(events, headers=headers, media_type="text/event-stream")
+
+
+def server_sent_event(content: object) -> bytes:
+    return b"data: %b\n\n" % _encode(content)
+
+
+class WhileConnected(Response):
+    """Makes a response and sends it, and gives up on either as soon as the client leaves.
+
+    A failed write would tell us too late: nothing is written during prefill, nor before the end
+    of a reply that isn't streamed.
+    """
+
+    def __init__(self, answer: AbstractAsyncContextManager[Response]) -> None:
+        super().__init__()
+        self._answer = answer
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answering = asyncio.create_task(self._send_answer(scope, receive, send))
+        leaving = asyncio.create_task(_client_leaves(receive))
+        try:
+            await asyncio.wait((answering, leaving), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            answering.cancel()
+            leaving.cancel()
+        if answering.done():
+            answering.result()
+
+    async def _send_answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with self._answer as response:
+            if isinstance(response, StreamingResponse):
+                await response.stream_response(send)  # calling it would start a second listener
+            else:
+                await response(scope, receive, send)
+
+
+async def _client_leaves(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

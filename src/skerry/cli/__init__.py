@@ -1,0 +1,30 @@
+"""The command line. Commands import what they run only when run, so that --help is quick."""
+
+import sys
+import warnings
+
+import typer
+
+from skerry.cli.output import report
+from skerry.cli.run import run
+from skerry.cli.serve import serve
+from skerry.errors import SkerryError
+
+
+def main() -> None:
+    # Pillow remarks on odd files, which are then either read or refused with a reason.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    app = typer.Typer(
+        help="Run models that read text and images, on this machine.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.command()(serve)
+    app.command()(run)
+    try:
+        app(prog_name="skerry")
+    except SkerryError as error:
+        report(error)
+        sys.exit(1)

@@ -1,0 +1,31 @@
+"""A request for a new user to paste, which needs no file and no network."""
+
+import base64
+import json
+import os
+import shlex
+import subprocess
+from io import BytesIO
+
+from PIL import Image, ImageDraw
+
+
+def example_command(url: str, *, with_image: bool) -> str:
+    content: object = "What is the capital of France?"
+    if with_image:
+        content = [
+            {"type": "text", "text": "What shape and color is this?"},
+            {"type": "image_url", "image_url": {"url": _red_circle()}},
+        ]
+    body = {"messages": [{"role": "user", "content": content}], "temperature": 0, "max_tokens": 40}
+    words = ["curl", f"{url}/v1/chat/completions", "-H", "Content-Type: application/json"]
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join([*words, "-d", json.dumps(body)])
+
+
+def _red_circle() -> str:
+    image = Image.new("P", (48, 48), (255, 255, 255))
+    ImageDraw.Draw(image).ellipse((8, 8, 39, 39), fill=(255, 0, 0))
+    file = BytesIO()
+    image.save(file, "PNG", optimize=True)
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,0 +1,1 @@
+"""The door for Python programs. `skerry` itself exports what is public."""

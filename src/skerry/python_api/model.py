@@ -1,0 +1,149 @@
+"""The public Python API."""
+
+import os
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Self, TypedDict, Unpack
+
+from msgspec import Struct
+
+from skerry.api.decoding import convert
+from skerry.api.openai.messages import ChatMessage, to_messages
+from skerry.errors import ModelError, RequestError
+from skerry.options import Device, ModelOptions, Quantize
+from skerry.python_api.blocking import BlockingModel
+from skerry.python_api.images import ImageLike, to_image
+from skerry.request import Delta, Finish, FinishReason, Message, Request, Sampling, Usage
+
+Conversation = str | Sequence[Mapping[str, Any]]
+
+
+class SamplingArguments(TypedDict, total=False):
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    min_p: float | None
+    repetition_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    logit_bias: dict[int, float] | None
+    seed: int | None
+    stop: str | Sequence[str] | None
+    max_tokens: int | None
+    min_tokens: int | None
+    ignore_eos: bool | None
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    finish_reason: FinishReason
+    usage: Usage
+
+
+class Model:
+    """A model in a worker process of its own. Calls from several threads are batched together.
+
+    `model` is a Hub id or a folder. Use it in a `with` block, or call `close`.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        ctx_size: int | None = None,
+        threads: int | None = None,
+        quantize: Quantize = "auto",
+        device: Device = "auto",
+    ) -> None:
+        given = {"ctx_size": ctx_size, "threads": threads, "quantize": quantize, "device": device}
+        try:
+            options = convert(given, ModelOptions)
+        except RequestError as error:
+            raise ModelError(str(error)) from None
+        for name, count in (("ctx_size", ctx_size), ("threads", threads)):
+            if count is not None and count < 1:
+                raise ModelError(f"{name} must be at least 1")
+        self._model = BlockingModel(os.fspath(model), options)
+
+    def chat(
+        self,
+        prompt: Conversation,
+        *,
+        images: Iterable[ImageLike] = (),
+        system: str | None = None,
+        **sampling: Unpack[SamplingArguments],
+    ) -> Reply:
+        """Answers a question, or a list of OpenAI-style messages.
+
+        `images` go at the start of the last user message, and `system` before every message.
+        """
+        with closing(self._model.events(_request(prompt, images, system, sampling))) as arriving:
+            *deltas, finish, usage = arriving
+        assert isinstance(finish, Finish) and isinstance(usage, Usage)
+        text = "".join(delta.text for delta in deltas if isinstance(delta, Delta))
+        return Reply(text, finish.reason, usage)
+
+    def stream(
+        self,
+        prompt: Conversation,
+        *,
+        images: Iterable[ImageLike] = (),
+        system: str | None = None,
+        **sampling: Unpack[SamplingArguments],
+    ) -> Generator[str, None, None]:
+        """Like `chat`, but gives the text as it is made. Closing the iterator stops the reply."""
+        with closing(self._model.events(_request(prompt, images, system, sampling))) as arriving:
+            for event in arriving:
+                if isinstance(event, Delta) and event.text:
+                    yield event.text
+
+    def close(self) -> None:
+        """Ends the worker. Replies under way raise EngineError."""
+        self._model.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class _Texts(Struct):
+    messages: list[ChatMessage]
+    system: str | None
+
+
+def _request(
+    prompt: Conversation,
+    images: Iterable[ImageLike],
+    system: str | None,
+    sampling: SamplingArguments,
+) -> Request:
+    given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    texts = convert({"messages": given, "system": system}, _Texts)
+    messages = list(to_messages(texts.messages))
+    _attach(images, messages)
+    if texts.system is not None:
+        messages.insert(0, Message("system", (texts.system,)))
+    return Request(tuple(messages), _sampling(sampling))
+
+
+def _attach(images: Iterable[ImageLike], messages: list[Message]) -> None:
+    if isinstance(images, str | bytes) or not isinstance(images, Iterable):
+        raise RequestError("images must be a list, even of one image", param="images")
+    if parts := [to_image(image, number) for number, image in enumerate(images, 1)]:
+        users = [index for index, message in enumerate(messages) if message.role == "user"]
+        if not users:
+            raise RequestError("images need a user message to go in", param="images")
+        messages[users[-1]] = Message("user", (*parts, *messages[users[-1]].parts))
+
+
+def _sampling(arguments: SamplingArguments) -> Sampling:
+    if unknown := arguments.keys() - SamplingArguments.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    given = {name: value for name, value in arguments.items() if value is not None}
+    if isinstance(given.get("stop"), str):
+        given["stop"] = [given["stop"]]
+    return convert(given, Sampling)
