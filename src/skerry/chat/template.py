@@ -1,9 +1,10 @@
 """A checkpoint's chat template, run in a sandbox with what transformers would give it."""
 
 import json
+import re
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 import jinja2
 from jinja2 import nodes
@@ -12,11 +13,18 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from skerry.errors import ModelError, RequestError
-from skerry.request import Image, Message
+from skerry.request import Image, Message, Role
 
 Content = str | list[dict[str, str]]
+Turn = tuple[Role, Content]
 
 _PROBE = "7f3a9c"
+_SPEAK_BEFORE: dict[Role, tuple[Role, ...]] = {
+    "system": (),
+    "user": (),
+    "assistant": ("user",),
+    "tool": ("user", "assistant"),
+}
 
 
 class ChatTemplate:
@@ -24,19 +32,21 @@ class ChatTemplate:
         self._template = _compile(source)
         self._named_tokens = named_tokens
         self._image_marker = image_marker
-        # Given the wrong kind of content, many templates drop it or print its repr, and don't fail.
-        self._takes_strings = _PROBE in self._try(_PROBE)
-        with_parts = self._try([_text_part(_PROBE)])
-        self._takes_parts = _PROBE in with_parts and f"'{_PROBE}'" not in with_parts
+        # Given the wrong kind of content, many templates drop it or print it as data, and don't
+        # fail. Some take typed parts from the user, but only a string as the system message.
+        self._takes_strings = _PROBE in self._try(("user", _PROBE))
+        self._takes_parts = {role for role in get_args(Role) if self._reads_parts_of(role)}
 
-        question, answer = self._content(["?"]), self._content([_PROBE])
-        spaced = f"{self._try(question)} {_PROBE}"
+        question: Turn = ("user", self._content("user", ["?"]))
+        answer: Turn = ("assistant", self._content("assistant", [_PROBE]))
         # True where the prompt ends "Assistant:" and a past reply reads "Assistant: Yes".
-        self.spaces_replies = self._try(question, answer).startswith(spaced)
+        self.spaces_replies = self._try(question, answer).startswith(
+            f"{self._try(question)} {_PROBE}"
+        )
 
     def render(self, messages: Sequence[Message]) -> str:
         """The conversation, up to where the assistant's next reply begins."""
-        turns = [{"role": each.role, "content": self._content(each.parts)} for each in messages]
+        turns = [(each.role, self._content(each.role, each.parts)) for each in messages]
         try:
             return self._render(turns)
         except Exception as error:  # a template is a program, and can fail in any way
@@ -45,30 +55,36 @@ class ChatTemplate:
                 f"the model's chat template refuses these messages: {cause}", param="messages"
             ) from None
 
-    def _content(self, parts: Sequence[str | Image]) -> Content:
+    def _content(self, role: Role, parts: Sequence[str | Image]) -> Content:
         plain = len(parts) <= 1 and all(isinstance(part, str) for part in parts)
-        if self._takes_parts and not (plain and self._takes_strings):
+        if role in self._takes_parts and not (plain and self._takes_strings):
             return [
                 _text_part(part) if isinstance(part, str) else {"type": "image"}
                 for part in parts or [""]
             ]
         return "".join(part if isinstance(part, str) else self._image_marker for part in parts)
 
-    def _render(self, turns: Sequence[dict[str, Any]]) -> str:
+    def _render(self, turns: Sequence[Turn]) -> str:
         return self._template.render(
             self._named_tokens,
-            messages=turns,
+            messages=[{"role": role, "content": content} for role, content in turns],
             tools=None,
             documents=None,
             add_generation_prompt=True,
         )
 
-    def _try(self, *contents: Content) -> str:
-        turns = zip(("user", "assistant"), contents, strict=False)
+    def _try(self, *turns: Turn) -> str:
         try:
-            return self._render([{"role": role, "content": content} for role, content in turns])
+            return self._render(turns)
         except Exception:
             return ""
+
+    def _reads_parts_of(self, role: Role) -> bool:
+        other: Content = "?" if self._takes_strings else [_text_part("?")]
+        before = [(earlier, other) for earlier in _SPEAK_BEFORE[role]]
+        after: list[Turn] = [("user", other)] if role == "system" else []
+        text = self._try(*before, (role, [_text_part(_PROBE)]), *after)
+        return _PROBE in text and not re.search(rf"""text['"]: ?['"]{_PROBE}""", text)
 
 
 def _text_part(text: str) -> dict[str, str]:
