@@ -1,0 +1,1 @@
+"""Skerry against llama.cpp. docs/performance.md describes the method."""
