@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.20)
+project(skerry LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+nanobind_add_module(_kernels NOMINSIZE NOSTRIP
+  csrc/attention.cpp
+  csrc/dispatch.cpp
+  csrc/matmul.cpp
+  csrc/module.cpp
+  csrc/pool.cpp
+  csrc/sampling.cpp
+  csrc/isa/portable.cpp)
+target_include_directories(_kernels PRIVATE csrc)
+target_link_libraries(_kernels PRIVATE Threads::Threads)
+
+# A compiler that fuses a multiply and an add in one tile shape and not in another would make
+# results depend on the batch.
+target_compile_options(_kernels PRIVATE -ffp-contract=off -fno-math-errno -Wall -Wextra)
+
+# Only these two files get wider instructions, so the module loads on any x86-64 processor.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_sources(_kernels PRIVATE csrc/isa/avx2.cpp csrc/isa/avx512.cpp)
+  target_compile_definitions(_kernels PRIVATE SKERRY_X86)
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  # GCC 12 warns of the undefined vectors in its own AVX-512 headers.
+  list(APPEND avx512 -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  set_source_files_properties(csrc/isa/avx2.cpp PROPERTIES COMPILE_OPTIONS "${avx2}")
+  set_source_files_properties(csrc/isa/avx512.cpp PROPERTIES COMPILE_OPTIONS "${avx512}")
+endif()
+
+install(TARGETS _kernels LIBRARY DESTINATION skerry/backends/cpu)

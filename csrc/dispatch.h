@@ -1,0 +1,13 @@
+// The choice of instruction set.
+#pragma once
+
+#include <vector>
+
+#include "kernels.h"
+
+namespace skerry {
+
+// The kernels that this processor can run, fastest first.
+std::vector<const Kernels*> supported_kernels();
+
+}  // namespace skerry

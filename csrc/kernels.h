@@ -1,0 +1,130 @@
+// The line between code that runs on any processor, which owns threads and memory, and the
+// arithmetic loops, which are compiled once for each instruction set.
+//
+// Only plain data may cross it. The linker keeps one copy of an inline function or a template, and
+// the copy that it keeps could be the one with AVX-512 in it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace skerry {
+
+using Index = std::ptrdiff_t;
+
+constexpr Index kBlock = 32;      // values that share one 8-bit scale
+constexpr Index kPageSlots = 32;  // positions in a page of keys and values
+constexpr Index kKeyBlock = 256;  // keys are split at multiples of this, and nowhere else
+constexpr Index kQueryRun = 48;   // the most queries that go over a block of keys together
+constexpr Index kMaxHeadSize = 512;
+constexpr Index kHeadAlign = 16;
+
+enum class Format { kQ8, kBF16, kF16, kF32 };
+enum class Activation { kNone, kSilu, kGelu, kGeluTanh };
+
+struct Rows {
+  float* data;
+  Index count;
+  Index width;
+};
+
+struct Norm {
+  const float* weight;
+  const float* bias;  // LayerNorm with it, RMSNorm without
+  float eps;
+};
+
+// Weights in panels of two vectors' width, where each lane owns one output. A panel is a run of
+// blocks of 32 inputs. In a gated matrix, the first vector is the gate of the second.
+struct PackedMatrix {
+  uint8_t* data;
+  const float* bias;  // in panel order, or null
+  Format format;
+  bool gated;
+  Index inputs;
+  Index blocks;
+  Index panels;
+  Index panel_bytes;
+};
+
+// 32 activations in 8 bits. `start` is the value that their dot products start from.
+struct QuantizedBlock {
+  int8_t values[kBlock];
+  float scale;
+  int32_t start;
+};
+
+struct Matmul {
+  PackedMatrix matrix;
+  // The input, in tiles of rows: [tile][block][row], each a QuantizedBlock or 32 floats.
+  uint8_t* prepared;
+  Rows out;
+  Activation activation;
+  bool accumulate;
+};
+
+// One head's part of a page, with keys and values as 16-bit integers:
+//   keys    [head_size / 2][slot][2]      a lane owns a slot
+//   values  [slot / 2][padded_size][2]    a lane owns a dimension
+//   and three floats a slot: the key's scale, and log2 and 1/x of the value's scale.
+struct CacheLayer {
+  uint8_t* data;
+  Index page_stride;
+  Index head_bytes;
+  Index heads;
+  Index kv_heads;
+  Index head_size;
+  Index padded_size;
+};
+
+struct Attention {
+  CacheLayer cache;
+  Rows qkv;
+  Rows out;
+  const float* rotation;   // each row's cosines and sines, or null
+  const int32_t* visible;  // each row attends to the slots below this
+  Index window;            // and to no more than this many
+};
+
+// Queries of one sequence that share a KV head. They are numbered by row, then by head.
+struct QueryRun {
+  const int32_t* pages;
+  Index kv_head;
+  Index first;
+  Index count;
+  Index first_block;
+  Index end_block;
+};
+
+struct Kernels {
+  const char* name;
+  Index lanes;
+  Index quantized_tile_rows;
+  Index float_tile_rows;
+
+  void (*widen)(float* out, const uint8_t* values, Format format, Index count);
+  void (*pack_row)(const PackedMatrix& matrix, Index slot, const float* row);
+  void (*unpack_row)(const PackedMatrix& matrix, Index slot, float* row);
+
+  void (*normalize)(float* out, const float* row, Index width, const Norm& norm);
+  void (*prepare_row)(const Matmul& job, Index row, const float* values);
+  void (*multiply)(const Matmul& job, Index first_row, Index end_row, Index first_panel,
+                   Index end_panel);
+
+  void (*write_cache)(const Attention& job, Index row, Index page, Index slot);
+  void (*attend)(const Attention& job, const QueryRun& run);
+  // The same in two steps, so that threads can share a run's keys. A block's partial result takes
+  // padded_size + kHeadAlign floats a query.
+  void (*attend_block)(const Attention& job, const QueryRun& run, Index block, float* partial);
+  void (*merge_blocks)(const Attention& job, const QueryRun& run, const float* partials);
+
+  float (*largest)(const float* values, Index count);
+  // out = exp((values - shift) * scale). Returns their sum.
+  double (*exponentiate)(float* out, const float* values, Index count, float shift, float scale);
+};
+
+extern const Kernels kPortableKernels;
+extern const Kernels kAvx2Kernels;
+extern const Kernels kAvx512Kernels;
+
+}  // namespace skerry

@@ -1,0 +1,316 @@
+// Attention over paged keys and values, for prefill, decode and encoders alike.
+//
+// Each block of kKeyBlock keys gives a query a partial result that depends on nothing else, and
+// the partial results are merged in order. So the outcome is the same however queries are grouped
+// into tiles and whichever thread takes a block.
+#pragma once
+
+#include "loops/cache.h"
+
+namespace skerry {
+namespace {
+
+constexpr int kQueryTile = kFloatTileRows;
+constexpr Index kBlockPages = kKeyBlock / kPageSlots;
+constexpr Index kChunk = kPageSlots;  // words of one query that lie together
+constexpr Index kMaxPartial = kMaxHeadSize + kHeadAlign;
+static_assert(kQueryRun % kQueryTile == 0);
+
+using WordChunk = int16_t[kQueryTile][kChunk];
+
+struct SlotRange {
+  Index first;
+  Index end;
+
+  bool empty() const { return first >= end; }
+};
+
+struct QueryTile {
+  alignas(64) WordChunk words[kMaxHeadSize / kChunk];
+  float scales[kQueryTile];
+};
+
+// A query's result over some keys: unnormalised outputs, then the two numbers that weigh them.
+template <class Float>
+struct Partial {
+  Float* outputs;
+  Float& top_score;
+  Float& total_weight;
+
+  Partial(Float* all, Index query, const CacheLayer& cache)
+      : outputs(all + query * (cache.padded_size + kHeadAlign)),
+        top_score(outputs[cache.padded_size]),
+        total_weight(outputs[cache.padded_size + 1]) {}
+};
+
+// A run's queries, looked up once.
+struct Queries {
+  Index row[kQueryRun] = {};
+  Index head[kQueryRun] = {};
+  SlotRange slots[kQueryRun];
+
+  Queries(const Attention& job, const QueryRun& run) {
+    const Index group = job.cache.heads / job.cache.kv_heads;
+    Index at_row = run.first / group, member = run.first % group;
+    for (Index q = 0; q < run.count; ++q) {
+      row[q] = at_row;
+      head[q] = run.kv_head * group + member;
+      slots[q] = {job.visible[at_row] - job.window, job.visible[at_row]};
+      if (++member == group) member = 0, ++at_row;
+    }
+  }
+
+  // The keys of a block that a query sees, counted from the block's start.
+  SlotRange seen(Index query, Index block) const {
+    const Index start = block * kKeyBlock;
+    return {greater<Index>(slots[query].first - start, 0),
+            lesser(slots[query].end - start, kKeyBlock)};
+  }
+};
+
+void encode_queries(QueryTile* tiles, const Attention& job, const Queries& queries, Index count) {
+  const Index size = job.cache.head_size;
+  const float softmax_scale = kLog2E / sqrtf(float(size));
+  alignas(64) int16_t words[kMaxHeadSize];
+  for (Index q = 0; q < count; ++q) {
+    QueryTile& tile = tiles[q / kQueryTile];
+    const float step = encode_head(words, job, queries.row[q], queries.head[q]);
+    tile.scales[q % kQueryTile] = step * softmax_scale;
+    for (Index i = 0; i < size; i += kChunk) {
+      memcpy(tile.words[i / kChunk][q % kQueryTile], words + i, kChunk * sizeof(int16_t));
+    }
+  }
+}
+
+// The one inner loop: each row's pairs of words, times vectors that lie `stride` words apart.
+template <int Height, int Width>
+SKERRY_INLINE void add_products(Ints (&sums)[Height][Width], const WordChunk& rows, Index words,
+                                const int16_t* vectors, Index stride) {
+  for (Index i = 0; i < words; i += 2, vectors += stride) {
+    Ints operands[Width];
+    SKERRY_UNROLL
+    for (int v = 0; v < Width; ++v) operands[v] = load_ints(vectors + v * 2 * kLanes);
+    SKERRY_UNROLL
+    for (int r = 0; r < Height; ++r) {
+      const Ints pair = splat_int(read<int32_t>(rows[r] + i));
+      SKERRY_UNROLL
+      for (int v = 0; v < Width; ++v) sums[r][v] = dot_words(sums[r][v], operands[v], pair);
+    }
+  }
+}
+
+template <int Height, int Width>
+SKERRY_INLINE void clear(Ints (&sums)[Height][Width]) {
+  SKERRY_UNROLL
+  for (int r = 0; r < Height; ++r) {
+    SKERRY_UNROLL
+    for (int v = 0; v < Width; ++v) sums[r][v] = splat_int(0);
+  }
+}
+
+// One tile of queries on one block of keys.
+struct BlockWork {
+  // In powers of two, and with each value's scale folded in: the weights that follow from these
+  // apply to the values' integers as they are.
+  alignas(64) float scores[kQueryTile][kKeyBlock];
+  alignas(64) WordChunk weights[kBlockPages];
+  PageHead pages[kBlockPages];
+  Index first_page;
+  Index end_page;
+
+  template <int Height>
+  void score(const QueryTile& queries, Index head_size) {
+    for (Index page = first_page; page < end_page; ++page) {
+      const PageHead& head = pages[page];
+      for (Index slot = 0; slot < kPageSlots; slot += 2 * kLanes) {
+        Ints dots[Height][2];
+        clear(dots);
+        for (Index i = 0; i < head_size; i += kChunk) {
+          add_products(dots, queries.words[i / kChunk], lesser(kChunk, head_size - i),
+                       head.keys + i * kPageSlots + 2 * slot, 2 * kPageSlots);
+        }
+        SKERRY_UNROLL
+        for (int v = 0; v < 2; ++v) {
+          const Index key = slot + v * kLanes;
+          const Floats key_scales = load(head.scales->key + key);
+          const Floats value_log2 = load(head.scales->value_log2 + key);
+          SKERRY_UNROLL
+          for (int r = 0; r < Height; ++r) {
+            const Floats products = mul(to_floats(dots[r][v]), key_scales);
+            store(scores[r] + page * kPageSlots + key,
+                  mul_add(products, splat(queries.scales[r]), value_log2));
+          }
+        }
+      }
+    }
+  }
+
+  // Slots that the query does not see may hold anything, so they are replaced, not multiplied.
+  template <bool Masked>
+  SKERRY_INLINE void weigh(Index query, SlotRange seen, Partial<float> partial) {
+    const Index first = Masked ? first_page * kPageSlots : 0;
+    const Index end = Masked ? end_page * kPageSlots : kKeyBlock;
+    const auto only_seen = [&](Index key, Floats x, float otherwise) {
+      return Masked ? select_lanes(seen.first - key, seen.end - key, x, splat(otherwise)) : x;
+    };
+    const float* row = scores[query];
+    Floats most[2] = {splat(-1e30f), splat(-1e30f)};
+    for (Index key = first; key < end; key += 2 * kLanes) {
+      SKERRY_UNROLL
+      for (int v = 0; v < 2; ++v) {
+        most[v] = max(most[v], only_seen(key + v * kLanes, load(row + key + v * kLanes), -1e30f));
+      }
+    }
+    const float top_score = max_lanes(max(most[0], most[1]));
+    Floats totals = splat(0.0f);
+    for (Index key = first; key < end; key += 2 * kLanes) {
+      const Index page = size_t(key) / kPageSlots, slot = size_t(key) % kPageSlots;
+      Ints rounded[2];
+      SKERRY_UNROLL
+      for (int v = 0; v < 2; ++v) {
+        const Index at = key + v * kLanes;
+        const Floats weight = only_seen(at, power_of_two(sub(load(row + at), splat(top_score))), 0);
+        const Floats inverse = load(pages[page].scales->value_inverse + slot + v * kLanes);
+        totals = mul_add(weight, only_seen(at, inverse, 0), totals);
+        rounded[v] = round_to_ints(mul(weight, splat(kLargestWeight)));
+      }
+      store_words(weights[page][query] + slot, rounded[0], rounded[1]);
+    }
+    partial.top_score = top_score;
+    partial.total_weight = sum_lanes(totals) * kLargestWeight;
+  }
+
+  template <int Height, int Width>
+  SKERRY_INLINE void mix_columns(float* partials, const CacheLayer& cache, Index column) {
+    constexpr Index exact_pages = kExactKeys / kPageSlots;
+    const Index padded_size = cache.padded_size;
+    for (Index page = first_page; page < end_page;) {
+      const bool first = page == first_page;
+      const Index end = lesser(end_page, (page / exact_pages + 1) * exact_pages);
+      Ints sums[Height][Width];
+      clear(sums);
+      for (; page < end; ++page) {
+        add_products(sums, weights[page], kPageSlots, pages[page].values + 2 * column,
+                     2 * padded_size);
+      }
+      SKERRY_UNROLL
+      for (int r = 0; r < Height; ++r) {
+        SKERRY_UNROLL
+        for (int v = 0; v < Width; ++v) {
+          float* out = partials + r * (padded_size + kHeadAlign) + column + v * kLanes;
+          store(out, first ? to_floats(sums[r][v]) : add(load(out), to_floats(sums[r][v])));
+        }
+      }
+    }
+  }
+
+  template <int Height>
+  void mix(float* partials, const CacheLayer& cache) {
+    Index column = 0;
+    for (; column + 2 * kLanes <= cache.padded_size; column += 2 * kLanes) {
+      mix_columns<Height, 2>(partials, cache, column);
+    }
+    if (column < cache.padded_size) mix_columns<Height, 1>(partials, cache, column);
+  }
+};
+
+// Fills the partial result of each query of a tile that sees any of the block.
+void attend_tile(const Attention& job, const QueryRun& run, const Queries& queries,
+                 const QueryTile& tile, Index first, Index block, float* partials) {
+  const Index height = lesser<Index>(kQueryTile, run.count - first);
+  SlotRange any = {kKeyBlock, 0};
+  for (Index r = 0; r < height; ++r) {
+    const SlotRange seen = queries.seen(first + r, block);
+    if (!seen.empty()) any = {lesser(any.first, seen.first), greater(any.end, seen.end)};
+  }
+  if (any.empty()) return;
+
+  BlockWork work;
+  work.first_page = any.first / kPageSlots;
+  work.end_page = (any.end + kPageSlots - 1) / kPageSlots;
+  for (Index page = work.first_page; page < work.end_page; ++page) {
+    work.pages[page] = page_head(job.cache, run.pages[block * kBlockPages + page], run.kv_head);
+  }
+  with_rows<kQueryTile>(height,
+                        [&]<int Height>() { work.score<Height>(tile, job.cache.head_size); });
+  for (Index r = 0; r < height; ++r) {
+    const SlotRange seen = queries.seen(first + r, block);
+    if (seen.end - seen.first == kKeyBlock) {
+      work.weigh<false>(r, seen, {partials, r, job.cache});
+    } else {
+      work.weigh<true>(r, seen, {partials, r, job.cache});
+    }
+  }
+  with_rows<kQueryTile>(height, [&]<int Height>() { work.mix<Height>(partials, job.cache); });
+}
+
+// Folds a query's partial result for a block into its result so far. After its last block, writes
+// its output.
+SKERRY_INLINE void merge(const Attention& job, const Queries& queries, Index query, Index block,
+                         Partial<float> so_far, Partial<const float> next) {
+  if (queries.seen(query, block).empty()) return;
+  const Index size = job.cache.head_size;
+  if (block == 0 || queries.seen(query, block - 1).empty()) {
+    for (Index i = 0; i < size; i += kLanes) store(so_far.outputs + i, load(next.outputs + i));
+    so_far.top_score = next.top_score;
+    so_far.total_weight = next.total_weight;
+  } else {
+    const float top_score = greater(so_far.top_score, next.top_score);
+    const Floats old_share = power_of_two(splat(so_far.top_score - top_score));
+    const Floats new_share = power_of_two(splat(next.top_score - top_score));
+    for (Index i = 0; i < size; i += kLanes) {
+      const Floats kept = mul(load(so_far.outputs + i), old_share);
+      store(so_far.outputs + i, mul_add(load(next.outputs + i), new_share, kept));
+    }
+    so_far.top_score = top_score;
+    so_far.total_weight =
+        so_far.total_weight * first_lane(old_share) + next.total_weight * first_lane(new_share);
+  }
+  if (queries.seen(query, block + 1).empty()) {
+    float* out = job.out.data + queries.row[query] * job.out.width + queries.head[query] * size;
+    const Floats inverse = splat(1 / so_far.total_weight);
+    for_vectors(size, [&](Index i, Index n) {
+      store_some(out + i, mul(load(so_far.outputs + i), inverse), n);
+    });
+  }
+}
+
+void attend(const Attention& job, const QueryRun& run) {
+  const Queries queries(job, run);
+  QueryTile tiles[kQueryRun / kQueryTile];
+  encode_queries(tiles, job, queries, run.count);
+  alignas(64) float results[kQueryRun * kMaxPartial];
+  alignas(64) float partials[kQueryTile * kMaxPartial];
+  for (Index block = run.first_block; block < run.end_block; ++block) {
+    for (Index first = 0; first < run.count; first += kQueryTile) {
+      attend_tile(job, run, queries, tiles[first / kQueryTile], first, block, partials);
+      for (Index q = first; q < lesser(first + kQueryTile, run.count); ++q) {
+        merge(job, queries, q, block, {results, q, job.cache}, {partials, q - first, job.cache});
+      }
+    }
+  }
+}
+
+void attend_block(const Attention& job, const QueryRun& run, Index block, float* partials) {
+  const Queries queries(job, run);
+  QueryTile tiles[kQueryRun / kQueryTile];
+  encode_queries(tiles, job, queries, run.count);
+  for (Index first = 0; first < run.count; first += kQueryTile) {
+    attend_tile(job, run, queries, tiles[first / kQueryTile], first, block,
+                Partial(partials, first, job.cache).outputs);
+  }
+}
+
+void merge_blocks(const Attention& job, const QueryRun& run, const float* partials) {
+  const Queries queries(job, run);
+  alignas(64) float result[kMaxPartial];
+  for (Index q = 0; q < run.count; ++q) {
+    for (Index block = run.first_block; block < run.end_block; ++block) {
+      const Index at = (block - run.first_block) * run.count + q;
+      merge(job, queries, q, block, {result, 0, job.cache}, {partials, at, job.cache});
+    }
+  }
+}
+
+}  // namespace
+}  // namespace skerry

@@ -1,0 +1,98 @@
+// Queries, keys and values as 16-bit integers.
+//
+// Every x86 processor multiplies these at twice its rate for floats, they are finer than f16 at
+// the same size, and their sums are exact in any order.
+#pragma once
+
+#include "loops/elementwise.h"
+
+namespace skerry {
+namespace {
+
+// Queries and keys are scaled to this length, so that no dot product of two passes 2^31.
+constexpr float kKeyLength = 32760;
+// Values and attention weights are scaled to at most these. The sum of kExactKeys
+// such products stays below 2^31.
+constexpr float kLargestValue = 2047;
+constexpr float kLargestWeight = 8192;
+constexpr Index kExactKeys = 128;
+
+struct PageScales {
+  float key[kPageSlots];
+  float value_log2[kPageSlots];
+  float value_inverse[kPageSlots];
+};
+
+struct PageHead {
+  int16_t* keys;
+  int16_t* values;
+  PageScales* scales;
+};
+
+SKERRY_INLINE PageHead page_head(const CacheLayer& cache, Index page, Index kv_head) {
+  auto* keys = reinterpret_cast<int16_t*>(cache.data + page * cache.page_stride +
+                                          kv_head * cache.head_bytes);
+  int16_t* values = keys + cache.head_size * kPageSlots;
+  return {keys, values, reinterpret_cast<PageScales*>(values + cache.padded_size * kPageSlots)};
+}
+
+// Writes whole pairs of vectors, with zeros past `size`.
+SKERRY_INLINE void round_to_words(int16_t* out, const float* x, Index size, float step) {
+  const Floats inverse = splat(1 / step);
+  for (Index i = 0; i < size; i += 2 * kLanes) {
+    store_words(out + i, round_to_ints(mul(load_some(x + i, size - i), inverse)),
+                round_to_ints(mul(load_some(x + i + kLanes, size - i - kLanes), inverse)));
+  }
+}
+
+// Turns one head of a row by RoPE, as pairs half a head apart, and rounds it. Returns its scale.
+float encode_head(int16_t* out, const Attention& job, Index row, Index head) {
+  const Index size = job.cache.head_size;
+  const float* x = job.qkv.data + row * job.qkv.width + head * size;
+  alignas(64) float turned[kMaxHeadSize + kLanes];
+  if (job.rotation) {
+    const Index half = size / 2;
+    const float* cosines = job.rotation + row * size;
+    for_vectors(half, [&](Index i, Index n) {
+      const Floats a = load_some(x + i, n), b = load_some(x + half + i, n);
+      const Floats cos = load_some(cosines + i, n), sin = load_some(cosines + half + i, n);
+      store_some(turned + i, sub(mul(a, cos), mul(b, sin)), n);
+      store_some(turned + half + i, mul_add(a, sin, mul(b, cos)), n);
+    });
+    x = turned;
+  }
+  Floats squares = splat(0.0f);
+  for_vectors(size, [&](Index i, Index n) {
+    const Floats v = load_some(x + i, n);
+    squares = mul_add(v, v, squares);
+  });
+  const float step = greater(1e-10f, sqrtf(sum_lanes(squares))) * (1 / kKeyLength);
+  round_to_words(out, x, size, step);
+  return step;
+}
+
+void write_cache(const Attention& job, Index row, Index page, Index slot) {
+  const CacheLayer& cache = job.cache;
+  const Index size = cache.head_size;
+  alignas(64) int16_t words[kMaxHeadSize];
+  for (Index kv_head = 0; kv_head < cache.kv_heads; ++kv_head) {
+    const PageHead head = page_head(cache, page, kv_head);
+    head.scales->key[slot] = encode_head(words, job, row, cache.heads + kv_head);
+    for (Index i = 0; i < size; i += 2) memcpy(head.keys + i * kPageSlots + 2 * slot, words + i, 4);
+
+    const float* value =
+        job.qkv.data + row * job.qkv.width + (cache.heads + cache.kv_heads + kv_head) * size;
+    Floats most = splat(1e-10f);
+    for_vectors(size,
+                [&](Index i, Index n) { most = max(most, magnitude(load_some(value + i, n))); });
+    const float step = max_lanes(most) * (1 / kLargestValue);
+    round_to_words(words, value, size, step);
+    int16_t* values = head.values + slot / 2 * 2 * cache.padded_size + slot % 2;
+    for (Index i = 0; i < size; ++i) values[2 * i] = words[i];
+    head.scales->value_log2[slot] = log2f(step);
+    head.scales->value_inverse[slot] = 1 / step;
+  }
+}
+
+}  // namespace
+}  // namespace skerry

@@ -1,0 +1,122 @@
+// Functions of one value or one row.
+#pragma once
+
+namespace skerry {
+namespace {
+
+constexpr float kLog2E = 1.44269504f;
+
+// Calls body(index, count) for each vector of a row; only the last can be short.
+template <class Body>
+SKERRY_INLINE void for_vectors(Index width, Body body) {
+  Index i = 0;
+  for (; i + kLanes <= width; i += kLanes) body(i, kLanes);
+  if (i < width) body(i, width - i);
+}
+
+SKERRY_INLINE Floats load_some(const float* p, Index count, float fill = 0) {
+  if (count >= kLanes) return load(p);
+  float lanes[kLanes];
+  for (Index i = 0; i < kLanes; ++i) lanes[i] = i < count ? p[i] : fill;
+  return load(lanes);
+}
+
+SKERRY_INLINE void store_some(float* p, Floats x, Index count) {
+  if (count >= kLanes) return store(p, x);
+  float lanes[kLanes];
+  store(lanes, x);
+  for (Index i = 0; i < count; ++i) p[i] = lanes[i];
+}
+
+// 2^x for x up to 126, within 2e-7 of it. It stops at 2^-100, since subnormals are slow.
+SKERRY_INLINE Floats power_of_two(Floats x) {
+  x = max(splat(-100.0f), x);
+  const Floats f = fraction(x);
+  Floats p = splat(1.8671301e-3f);
+  p = mul_add(p, f, splat(9.0170302e-3f));
+  p = mul_add(p, f, splat(5.5799913e-2f));
+  p = mul_add(p, f, splat(2.4016445e-1f));
+  p = mul_add(p, f, splat(6.9315131e-1f));
+  return times_exp2_floor(mul_add(p, f, splat(1.0f)), x);
+}
+
+// x / (1 + 2^exponent)
+SKERRY_INLINE Floats times_sigmoid(Floats x, Floats exponent) {
+  return divide(x, add(splat(1.0f), power_of_two(min(splat(60.0f), exponent))));
+}
+
+// With erfc from Abramowitz and Stegun, formula 7.1.26.
+SKERRY_INLINE Floats gelu(Floats x) {
+  const Floats size = magnitude(x);
+  const Floats t = divide(splat(1.0f), mul_add(size, splat(0.3275911f * 0.70710678f), splat(1.0f)));
+  Floats p = splat(1.061405429f);
+  p = mul_add(p, t, splat(-1.453152027f));
+  p = mul_add(p, t, splat(1.421413741f));
+  p = mul_add(p, t, splat(-0.284496736f));
+  p = mul_add(p, t, splat(0.254829592f));
+  const Floats erfc = mul(mul(p, t), power_of_two(mul(mul(x, x), splat(-0.5f * kLog2E))));
+  return mul_add(mul(size, splat(-0.5f)), erfc, max(splat(0.0f), x));
+}
+
+template <Activation Kind>
+SKERRY_INLINE Floats activate(Floats x) {
+  if constexpr (Kind == Activation::kSilu) {
+    return times_sigmoid(x, mul(x, splat(-kLog2E)));
+  } else if constexpr (Kind == Activation::kGeluTanh) {
+    // (1 + tanh(u)) / 2 is the sigmoid of 2u.
+    constexpr float slope = -2 * 0.79788456f * kLog2E;
+    return times_sigmoid(x, mul(x, mul_add(mul(x, x), splat(slope * 0.044715f), splat(slope))));
+  } else if constexpr (Kind == Activation::kGelu) {
+    return gelu(x);
+  } else {
+    return x;
+  }
+}
+
+void normalize(float* out, const float* row, Index width, const Norm& norm) {
+  float mean = 0;
+  if (norm.bias) {
+    Floats sums = splat(0.0f);
+    for_vectors(width, [&](Index i, Index n) { sums = add(sums, load_some(row + i, n)); });
+    mean = sum_lanes(sums) / float(width);
+  }
+  const auto centred = [&](Index i, Index n) {
+    return sub(load_some(row + i, n, mean), splat(mean));
+  };
+  Floats squares = splat(0.0f);
+  for_vectors(width, [&](Index i, Index n) {
+    const Floats x = centred(i, n);
+    squares = mul_add(x, x, squares);
+  });
+  const Floats scale = splat(1 / sqrtf(sum_lanes(squares) / float(width) + norm.eps));
+  for_vectors(width, [&](Index i, Index n) {
+    const Floats x = mul(mul(centred(i, n), scale), load_some(norm.weight + i, n));
+    store_some(out + i, norm.bias ? add(x, load_some(norm.bias + i, n)) : x, n);
+  });
+}
+
+float largest(const float* values, Index count) {
+  Floats most = splat(-INFINITY);
+  for_vectors(count,
+              [&](Index i, Index n) { most = max(most, load_some(values + i, n, -INFINITY)); });
+  return max_lanes(most);
+}
+
+double exponentiate(float* out, const float* values, Index count, float shift, float scale) {
+  constexpr Index kStretch = 1024;  // summed as floats; any longer, and small terms are lost
+  double total = 0;
+  for (Index start = 0; start < count; start += kStretch) {
+    Floats sums = splat(0.0f);
+    for_vectors(lesser(kStretch, count - start), [&](Index i, Index n) {
+      const Floats x = sub(load_some(values + start + i, n, -INFINITY), splat(shift));
+      const Floats weights = power_of_two(mul(x, splat(scale * kLog2E)));
+      store_some(out + start + i, weights, n);
+      sums = add(sums, weights);
+    });
+    total += sum_lanes(sums);
+  }
+  return total;
+}
+
+}  // namespace
+}  // namespace skerry

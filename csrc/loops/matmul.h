@@ -1,0 +1,162 @@
+// Tiles of a few rows by one panel. Every output adds its blocks in the same order whatever the
+// tile's height, so a row's result does not depend on the rows beside it.
+#pragma once
+
+#include "loops/packing.h"
+
+namespace skerry {
+namespace {
+
+constexpr Index kCacheLine = 64;
+// Weights come from memory in one stream, which the hardware alone does not fetch early enough.
+constexpr Index kPrefetchBytes = 4096;
+
+using TileSums = float (*)[kPanel];
+
+struct QuantizedTile {
+  using Block = QuantizedBlock;
+  static constexpr int kRows = kQuantizedTileRows;
+
+  template <int Height>
+  static void run(TileSums out, const Block* rows, const uint8_t* weights, Index blocks) {
+    Floats sums[Height][2];
+    SKERRY_UNROLL
+    for (int r = 0; r < Height; ++r) sums[r][0] = sums[r][1] = splat(0.0f);
+
+    for (Index block = 0; block < blocks; ++block) {
+      Ints dots[Height][2];
+      SKERRY_UNROLL
+      for (int r = 0; r < Height; ++r) dots[r][0] = dots[r][1] = dot_start(rows[r]);
+      SKERRY_UNROLL
+      for (Index line = 0; line < kQuantizedBlockBytes; line += kCacheLine) {
+        prefetch(weights + kPrefetchBytes + line);
+      }
+      SKERRY_UNROLL
+      for (int group = 0; group < kBlock / 4; ++group) {
+        const WeightBytes left = load_weights(weights + group * kPanel * 4);
+        const WeightBytes right = load_weights(weights + (group * kPanel + kLanes) * 4);
+        SKERRY_UNROLL
+        for (int r = 0; r < Height; ++r) {
+          const Ints four = splat_int(read<int32_t>(rows[r].values + 4 * group));
+          dots[r][0] = dot_bytes(dots[r][0], left, four);
+          dots[r][1] = dot_bytes(dots[r][1], right, four);
+        }
+      }
+      SKERRY_UNROLL
+      for (int v = 0; v < 2; ++v) {
+        const Floats scales = load_f16(weights + kPanel * kBlock + v * kLanes * 2);
+        SKERRY_UNROLL
+        for (int r = 0; r < Height; ++r) {
+          sums[r][v] = mul_add(scale_dot(dots[r][v], scales), splat(rows[r].scale), sums[r][v]);
+        }
+      }
+      rows += kRows;
+      weights += kQuantizedBlockBytes;
+    }
+
+    SKERRY_UNROLL
+    for (int r = 0; r < Height; ++r) {
+      store(out[r], sums[r][0]);
+      store(out[r] + kLanes, sums[r][1]);
+    }
+  }
+};
+
+template <Format Stored>
+struct FloatTile {
+  using Block = FloatBlock;
+  static constexpr int kRows = kFloatTileRows;
+  static constexpr Index kInputBytes = kPanel * (Stored == Format::kF32 ? 4 : 2);
+
+  static SKERRY_INLINE Floats load_vector(const uint8_t* weights, int v) {
+    if constexpr (Stored == Format::kBF16) {
+      return v == 0 ? low_bf16(load_ints(weights)) : high_bf16(load_ints(weights));
+    } else if constexpr (Stored == Format::kF16) {
+      return load_f16(weights + v * kLanes * 2);
+    } else {
+      return load(reinterpret_cast<const float*>(weights) + v * kLanes);
+    }
+  }
+
+  template <int Height>
+  static void run(TileSums out, const Block* rows, const uint8_t* weights, Index blocks) {
+    Floats sums[Height][2];
+    SKERRY_UNROLL
+    for (int r = 0; r < Height; ++r) sums[r][0] = sums[r][1] = splat(0.0f);
+
+    for (Index block = 0; block < blocks; ++block, rows += kRows) {
+      for (Index input = 0; input < kBlock; ++input, weights += kInputBytes) {
+        prefetch(weights + kPrefetchBytes);
+        const Floats left = load_vector(weights, 0);
+        const Floats right = load_vector(weights, 1);
+        SKERRY_UNROLL
+        for (int r = 0; r < Height; ++r) {
+          const Floats x = splat(rows[r].values[input]);
+          sums[r][0] = mul_add(x, left, sums[r][0]);
+          sums[r][1] = mul_add(x, right, sums[r][1]);
+        }
+      }
+    }
+
+    SKERRY_UNROLL
+    for (int r = 0; r < Height; ++r) {
+      store(out[r], sums[r][0]);
+      store(out[r] + kLanes, sums[r][1]);
+    }
+  }
+};
+
+// Bias, activation, gate and residual.
+template <Activation Kind>
+void finish_tile(const Matmul& job, TileSums sums, Index first_row, Index height, Index panel) {
+  const PackedMatrix& matrix = job.matrix;
+  const Floats left_bias = matrix.bias ? load(matrix.bias + panel * kPanel) : splat(0.0f);
+  const Floats right_bias = matrix.bias ? load(matrix.bias + panel * kPanel + kLanes) : splat(0.0f);
+  const Index column = panel * (matrix.gated ? kLanes : kPanel);
+  const Index width = job.out.width;
+  const Index room = width - column;
+  const bool gated = matrix.gated;
+  const bool accumulate = job.accumulate;
+  const auto write = [&](float* out, Floats x, Index count) {
+    store_some(out, accumulate ? add(x, load_some(out, count)) : x, count);
+  };
+  float* out = job.out.data + first_row * width + column;
+  for (Index r = 0; r < height; ++r, out += width) {
+    const Floats left = activate<Kind>(add(load(sums[r]), left_bias));
+    const Floats right = add(load(sums[r] + kLanes), right_bias);
+    write(out, gated ? mul(left, right) : left, room);
+    if (!gated && room > kLanes) write(out + kLanes, activate<Kind>(right), room - kLanes);
+  }
+}
+
+// A panel stays in the nearest cache while the rows pass over it.
+template <class Tile>
+void multiply_tiles(const Matmul& job, Index first_row, Index end_row, Index first_panel,
+                    Index end_panel) {
+  constexpr decltype(&finish_tile<Activation::kNone>) finishers[] = {
+      finish_tile<Activation::kNone>, finish_tile<Activation::kSilu>,
+      finish_tile<Activation::kGelu>, finish_tile<Activation::kGeluTanh>};
+  const auto finish = finishers[int(job.activation)];
+  alignas(64) float sums[Tile::kRows][kPanel];
+  for (Index panel = first_panel; panel < end_panel; ++panel) {
+    const uint8_t* weights = job.matrix.data + panel * job.matrix.panel_bytes;
+    for (Index row = first_row; row < end_row; row += Tile::kRows) {
+      const auto* rows = prepared_row<typename Tile::Block, Tile::kRows>(job, row);
+      with_rows<Tile::kRows>(end_row - row, [&]<int Height>() {
+        Tile::template run<Height>(sums, rows, weights, job.matrix.blocks);
+        finish(job, sums, row, Height, panel);
+      });
+    }
+  }
+}
+
+void multiply(const Matmul& job, Index first_row, Index end_row, Index first_panel,
+              Index end_panel) {
+  constexpr decltype(&multiply_tiles<QuantizedTile>) by_format[] = {
+      multiply_tiles<QuantizedTile>, multiply_tiles<FloatTile<Format::kBF16>>,
+      multiply_tiles<FloatTile<Format::kF16>>, multiply_tiles<FloatTile<Format::kF32>>};
+  by_format[int(job.matrix.format)](job, first_row, end_row, first_panel, end_panel);
+}
+
+}  // namespace
+}  // namespace skerry

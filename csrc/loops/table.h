@@ -1,0 +1,32 @@
+// Every loop, for the vector layer that stands before this file.
+#pragma once
+
+#include "loops/attention.h"
+#include "loops/matmul.h"
+
+namespace skerry {
+namespace {
+
+constexpr Kernels make_kernels(const char* name) {
+  return {
+      .name = name,
+      .lanes = kLanes,
+      .quantized_tile_rows = kQuantizedTileRows,
+      .float_tile_rows = kFloatTileRows,
+      .widen = widen,
+      .pack_row = pack_row,
+      .unpack_row = unpack_row,
+      .normalize = normalize,
+      .prepare_row = prepare_row,
+      .multiply = multiply,
+      .write_cache = write_cache,
+      .attend = attend,
+      .attend_block = attend_block,
+      .merge_blocks = merge_blocks,
+      .largest = largest,
+      .exponentiate = exponentiate,
+  };
+}
+
+}  // namespace
+}  // namespace skerry

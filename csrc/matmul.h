@@ -1,0 +1,34 @@
+// Packed weights, and the operations that read them.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "context.h"
+
+namespace skerry {
+
+class Matrix {
+ public:
+  // `rows` counts both halves of a gated matrix.
+  static Index bytes(const Kernels& kernels, Format format, Index rows, Index inputs, bool gated);
+
+  // The storage is the caller's, and all zeros.
+  Matrix(const Kernels& kernels, Format format, Index rows, Index inputs, bool gated,
+         std::span<uint8_t> storage, std::span<const float> bias);
+
+  void fill(Context& context, Index first_row, std::span<const uint8_t> values, Format source);
+  void embed(Context& context, Rows out, std::span<const int32_t> tokens) const;
+  void multiply(Context& context, Rows out, Rows x, const Norm* norm, Activation activation,
+                bool accumulate) const;
+
+ private:
+  Index slot(Index row) const;
+
+  const Kernels& kernels_;
+  Index rows_;
+  PackedMatrix packed_;
+  std::vector<float> bias_;
+};
+
+}  // namespace skerry

@@ -1,0 +1,96 @@
+#include "pool.h"
+
+#include <chrono>
+
+namespace skerry {
+namespace {
+
+// Long enough to bridge the gap between two kernels. The front process shares these cores.
+constexpr std::chrono::microseconds kSpinTime{100};
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+// Whether the condition came true within the spin time.
+template <class Condition>
+bool spin_until(Condition condition) {
+  if (condition()) return true;
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  do {
+    for (int i = 0; i < 32; ++i) {
+      if (condition()) return true;
+      relax();
+    }
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
+}  // namespace
+
+Pool::Pool(Index threads) {
+  try {
+    for (Index thread = 1; thread < threads; ++thread) {
+      helpers_.emplace_back([this, thread] {
+        while (wait_for_tasks()) take_tasks(thread);
+      });
+    }
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+Pool::~Pool() { stop(); }
+
+void Pool::stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_all();
+  for (std::thread& helper : helpers_) helper.join();
+}
+
+void Pool::share(Job job) {
+  job_ = job;
+  unfinished_.store(job.tasks, std::memory_order_relaxed);
+  unclaimed_ = job.tasks;
+  if (sleepers_ > 0) {
+    // A sleeper holds the lock from its last look at the counter until it waits.
+    mutex_.lock();
+    mutex_.unlock();
+    wake_.notify_all();
+  }
+  take_tasks(0);
+  const auto finished = [this] { return unfinished_.load(std::memory_order_acquire) == 0; };
+  if (spin_until(finished)) return;
+  while (!finished()) std::this_thread::yield();
+}
+
+void Pool::take_tasks(Index thread) {
+  Index left = unclaimed_.load(std::memory_order_relaxed);
+  while (left > 0) {
+    if (unclaimed_.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) {
+      job_.call(job_.body, job_.tasks - left, thread);
+      unfinished_.fetch_sub(1, std::memory_order_release);
+      left = unclaimed_.load(std::memory_order_relaxed);
+    }
+  }
+}
+
+bool Pool::wait_for_tasks() {
+  const auto has_tasks = [this] { return unclaimed_ > 0; };
+  if (spin_until(has_tasks)) return true;
+  std::unique_lock lock(mutex_);
+  ++sleepers_;
+  wake_.wait(lock, [&] { return stopping_ || has_tasks(); });
+  --sleepers_;
+  return !stopping_;
+}
+
+}  // namespace skerry
