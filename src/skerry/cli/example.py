@@ -14,7 +14,7 @@ def example_command(url: str, *, with_image: bool) -> str:
     content: object = "What is the capital of France?"
     if with_image:
         content = [
-            {"type": "text", "text": "What shape and color is this?"},
+            {"type": "text", "text": "Describe this image in one sentence."},
             {"type": "image_url", "image_url": {"url": _red_circle()}},
         ]
     body = {"messages": [{"role": "user", "content": content}], "temperature": 0, "max_tokens": 40}

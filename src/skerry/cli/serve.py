@@ -77,7 +77,7 @@ async def _serve(
 
     def announce() -> None:
         url = _url(listener)
-        note(f"Serving {model.name} ({model.supervisor.backend}) at {url}")
+        note(f"Serving {model.name} at {url} on {model.supervisor.backend}")
         note(f"Try:\n\n{example_command(url, with_image=model.reads_images)}\n")
 
     try:
