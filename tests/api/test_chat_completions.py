@@ -1,0 +1,184 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+QUESTION = "What is the capital of France?"
+ASKED = [{"role": "user", "content": QUESTION}]
+
+
+def text_of(reply):
+    return reply.choices[0].message.content
+
+
+def test_an_answer(server):
+    reply = server.chat(QUESTION, max_tokens=40)
+    (choice,) = reply.choices
+    assert "Paris" in choice.message.content
+    assert (choice.message.role, choice.finish_reason, choice.logprobs) == (
+        "assistant",
+        "stop",
+        None,
+    )
+    assert reply.object == "chat.completion"
+    assert reply.usage.total_tokens == reply.usage.prompt_tokens + reply.usage.completion_tokens
+
+
+def test_the_log_holds_no_prompt(server):
+    server.chat("Shibboleth", max_tokens=1)
+    assert server.http.post("/v1/completions", json={"prompt": "Shibboleth", "n": 0}).is_error
+    assert "Shibboleth" not in server.log
+
+
+def test_a_stream_adds_up_to_the_whole_reply(server):
+    options = {"n": 2, "seed": 1, "temperature": 1.5, "logprobs": True, "top_logprobs": 2}
+    whole = server.chat("Write a poem.", **options)
+    with server.client.chat.completions.stream(
+        model="any",
+        messages=[{"role": "user", "content": "Write a poem."}],
+        max_tokens=8,
+        stream_options={"include_usage": True},
+        **options,
+    ) as stream:
+        stream.until_done()
+        streamed = stream.current_completion_snapshot
+
+    def essentials(reply):
+        return [
+            (c.index, c.message.role, c.message.content, c.finish_reason, c.logprobs.model_dump())
+            for c in reply.choices
+        ]
+
+    assert essentials(streamed) == essentials(whole)
+    assert whole.choices[0].message.content != whole.choices[1].message.content
+    assert streamed.usage.completion_tokens == whole.usage.completion_tokens
+
+
+@pytest.mark.parametrize("include_usage", [False, True])
+def test_the_stream_on_the_wire(server, include_usage):
+    options = {"stream": True, "stream_options": {"include_usage": include_usage}, "max_tokens": 2}
+    response = server.http.post("/v1/chat/completions", json={"messages": ASKED, **options})
+    assert response.headers["content-type"].startswith("text/event-stream")
+    *events, done, rest = response.text.split("\n\n")
+    assert (done, rest) == ("data: [DONE]", "")
+    chunks = [json.loads(event.removeprefix("data: ")) for event in events]
+    assert len({(chunk["id"], chunk["object"], chunk["created"]) for chunk in chunks}) == 1
+    if include_usage:
+        last = chunks.pop()
+        assert (last["choices"], last["usage"]["completion_tokens"]) == ([], 2)
+    assert [chunk["choices"][0]["finish_reason"] for chunk in chunks] == [None] * 3 + ["length"]
+    assert not any(chunk.get("usage") for chunk in chunks)
+
+
+def test_logprobs(server):
+    reply = server.chat(QUESTION, logprobs=True, top_logprobs=3, max_tokens=4)
+    entries = reply.choices[0].logprobs.content
+    assert b"".join(bytes(entry.bytes) for entry in entries).decode() == text_of(reply)
+    for entry in entries:
+        best, second, third = entry.top_logprobs
+        assert (entry.token, entry.logprob) == (best.token, best.logprob)
+        assert 0 >= best.logprob >= second.logprob >= third.logprob
+    bare = server.chat(QUESTION, logprobs=True, max_tokens=1).choices[0].logprobs.content
+    assert [(entry.logprob, entry.top_logprobs) for entry in bare] == [(entries[0].logprob, [])]
+
+
+def test_a_repeated_prompt_reports_cached_tokens(server):
+    first, second = (server.chat("Count the sheep. " * 30, max_tokens=1).usage for _ in range(2))
+    cached = [usage.prompt_tokens_details.cached_tokens for usage in (first, second)]
+    assert cached[0] < cached[1] <= second.prompt_tokens
+
+
+@pytest.mark.parametrize("stop", [" of Fr", ["never", " of Fr"]])
+def test_stop_strings(server, stop):
+    whole = text_of(server.chat(QUESTION))
+    assert " of Fr" in whole
+    chunks = list(server.chat(QUESTION, stop=stop, stream=True))
+    assert "".join(c.choices[0].delta.content or "" for c in chunks) == whole.split(" of Fr")[0]
+    assert chunks[-1].choices[0].finish_reason == "stop"
+
+
+def test_the_newer_name_for_the_limit_wins(server):
+    reply = server.chat(QUESTION, max_tokens=5, max_completion_tokens=2)
+    assert (reply.usage.completion_tokens, reply.choices[0].finish_reason) == (2, "length")
+
+
+@pytest.mark.parametrize("narrowing", [{"top_k": 1}, {"min_p": 1}, {"top_p": 0.001}])
+def test_filters_reach_the_sampler(server, narrowing):
+    narrowed = server.chat("Write a poem.", temperature=2, seed=1, extra_body=narrowing)
+    assert text_of(narrowed) == text_of(server.chat("Write a poem."))
+
+
+@pytest.mark.parametrize(
+    "penalty", [{"repetition_penalty": 10}, {"frequency_penalty": -2}, {"presence_penalty": -2}]
+)
+def test_penalties_reach_the_sampler(server, penalty):
+    plain = server.chat("Write a poem.", max_tokens=16)
+    assert text_of(server.chat("Write a poem.", max_tokens=16, extra_body=penalty)) != text_of(
+        plain
+    )
+
+
+def test_bias_and_the_settings_that_hold_off_the_end(server):
+    end_of_turn = "2"
+
+    def length(**extra):
+        reply = server.chat(QUESTION, logit_bias={end_of_turn: 100}, extra_body=extra)
+        return reply.usage.completion_tokens
+
+    assert [length(), length(min_tokens=3), length(ignore_eos=True)] == [2, 4, 8]
+
+
+def test_every_spelling_of_a_conversation_gives_one_reply(server):
+    def logprobs(system_role, wrap, empty):
+        messages = [
+            {"role": system_role, "content": wrap("Be brief.")},
+            {"role": "user", "content": wrap("Hello")},
+            {"role": "assistant", **empty},
+            {"role": "user", "content": wrap(QUESTION), "name": "Ada"},
+        ]
+        return server.chat(None, messages=messages, logprobs=True, max_tokens=2).choices[0].logprobs
+
+    def as_parts(text):
+        return [{"type": "text", "text": text}]
+
+    expected = logprobs("system", str, {"content": ""})
+    assert logprobs("developer", as_parts, {"content": None, "tool_calls": None}) == expected
+    assert logprobs("system", as_parts, {"tool_calls": []}) == expected
+
+
+def test_nulls_neutral_values_and_unknown_fields_change_nothing(server):
+    optional = """model stream stream_options temperature top_p top_k min_p repetition_penalty n
+        presence_penalty frequency_penalty logit_bias seed stop max_completion_tokens min_tokens
+        ignore_eos logprobs top_logprobs tools tool_choice response_format"""
+    neutral = {
+        "tools": [],
+        "tool_choice": "auto",
+        "response_format": {"type": "text"},
+        "best_of": 1,
+    }
+    unused_tools = {"tools": [{"type": "function"}], "tool_choice": "none"}
+    unknown = {"user": "ada", "store": False, "novelty": {"a": [1]}, "padding": "x" * 100_000}
+    expected = text_of(server.chat(QUESTION, max_tokens=3))
+    for extra in (dict.fromkeys(optional.split()), neutral, unused_tools, unknown):
+        response = server.http.post(
+            "/v1/chat/completions",
+            content=json.dumps({"messages": ASKED, "max_tokens": 3, **extra}),
+            headers={"Content-Type": "application/x-www-form-urlencoded"},  # curl's default
+        )
+        assert response.json()["choices"][0]["message"]["content"] == expected
+
+
+def test_requests_at_once_get_their_own_answers(server):
+    questions = [f"What is {number} plus {number}?" for number in range(4)]
+    with ThreadPoolExecutor(len(questions)) as pool:
+        together = list(pool.map(server.chat, questions))
+    assert [text_of(reply) for reply in together] == [text_of(server.chat(q)) for q in questions]
+
+
+def test_models_and_health(server):
+    (model,) = server.client.models.list()
+    assert model.context_length == 512
+    assert model.id == server.chat("Hi", max_tokens=1).model
+    assert server.client.models.retrieve("any/name") == model
+    health = server.http.get("/health")
+    assert (health.status_code, health.json()) == (200, {"status": "ok"})

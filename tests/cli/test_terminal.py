@@ -1,0 +1,87 @@
+import builtins
+import os
+import select
+import signal
+import subprocess
+from contextlib import closing
+
+import psutil
+
+from skerry.cli.conversation import Conversation
+from skerry.cli.terminal import chat
+from skerry.options import ModelOptions
+from skerry.python_api.blocking import BlockingModel
+from skerry.request import Image, Sampling
+from support.pictures import saved
+from support.real import TEXT_MODEL, model_folder, photo
+from support.server import SKERRY, environment, one_tile_model, wait_until
+
+
+def test_images_in_any_turn_and_failed_turns_forgotten(tmp_path, monkeypatch, capsys):
+    cat = saved(photo("cat"))
+    (tmp_path / "my cat.png").write_bytes(cat)
+    (tmp_path / "cut.png").write_bytes(cat[:5000])
+    lines = [
+        "Hello",
+        "sheep " * 600,
+        "",
+        "/image absent.png",
+        f"/image {tmp_path / 'cut.png'}",
+        "What is this?",
+        f"/image '{tmp_path / 'my cat.png'}'",
+        "What animal is this?",
+        "/clear",
+        "Hello",
+        "/exit",
+    ]
+    monkeypatch.setattr(builtins, "input", iter(lines).__next__)
+    with closing(BlockingModel(str(one_tile_model(tmp_path)), ModelOptions(ctx_size=512))) as model:
+        sent, events = [], model.events
+        monkeypatch.setattr(
+            model, "events", lambda request: sent.append(request) or events(request)
+        )
+        chat(Conversation(model, None, Sampling(max_tokens=8)), [])
+    out, err = capsys.readouterr()
+    assert "cat" in out.lower()
+    assert err.count("skerry: ") == 3
+    hello, answer, question = sent[-2].prompt
+    assert (hello.parts, question.parts) == (("Hello",), (Image(cat), "What animal is this?"))
+    assert out.startswith(answer.parts[0])
+    assert sent[-1] == sent[0]
+
+
+if hasattr(os, "openpty"):  # Windows has no such terminal to test on
+
+    def test_ctrl_c_stops_the_reply_and_the_chat_goes_on():
+        keyboard, terminal = os.openpty()
+        command = [*SKERRY, "run", model_folder(TEXT_MODEL), "--temp", "0"]
+        pipes = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
+        process = subprocess.Popen(command, **pipes, env=environment(), process_group=0)
+
+        def screen_until(text):
+            screen = b""
+            while text not in screen:
+                assert select.select([keyboard], [], [], 60)[0], screen
+                screen += os.read(keyboard, 4096)
+            return screen
+
+        try:
+            screen_until(b">>> ")
+            (worker,) = psutil.Process(process.pid).children()
+            os.write(keyboard, b"Write a very long story about a king.\n")
+            screen_until(b" the ")
+            os.killpg(process.pid, signal.SIGINT)  # as a terminal does, to the worker too
+            assert b"Traceback" not in screen_until(b">>> ")
+            wait_until(lambda: worker.cpu_percent(0.2) == 0, seconds=5)
+            os.write(keyboard, b"/clear\n")
+            screen_until(b">>> ")
+            os.write(keyboard, b"What is the capital of France?\n")
+            assert b"Paris" in screen_until(b">>> ")
+            os.write(keyboard, b"\x04")
+            assert process.wait(10) == 0
+            assert not worker.is_running()
+        finally:
+            process.kill()
+            process.wait()
+            os.close(keyboard)
+            os.close(terminal)
