@@ -12,6 +12,8 @@ Indices: TypeAlias = NDArray[np.int32]
 Activation = Literal["silu", "gelu", "gelu_tanh"]
 FloatType = Literal["bf16", "f16", "f32"]
 
+PAGE_SLOTS = 32  # positions in a page of keys and values
+
 # Each backend has its own types for these, and is only ever handed its own.
 Tensor: TypeAlias = Any  # rows of activations
 Matrix: TypeAlias = Any
@@ -90,7 +92,11 @@ class Ops(Protocol):
 
     # Buffers.
 
-    def empty(self, rows: int, width: int) -> Tensor: ...
+    def buffer(self, rows: int, width: int) -> Tensor:
+        """Working memory that lasts as long as the backend."""
+
+    def empty(self, rows: int, width: int) -> Tensor:
+        """Memory that is freed with the tensor."""
 
     def upload(self, values: Floats) -> Tensor: ...
 
@@ -108,7 +114,7 @@ class Ops(Protocol):
     # Arithmetic. The first argument is written.
 
     def copy(self, out: Tensor, source: Tensor, rows: Indices | None = None) -> None:
-        """All of the source, or the given rows of it."""
+        """All of the source, or the given rows of it. The two may overlap."""
 
     def embed(self, out: Tensor, table: Matrix, tokens: Indices) -> None: ...
 

@@ -1,0 +1,98 @@
+from enum import Enum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skerry.backends.ops import Floats, Indices
+
+PAGE_SLOTS: int
+MAX_HEAD_SIZE: int
+
+def layer_page_bytes(kv_heads: int, head_size: int, /) -> int: ...
+def supported_isas() -> list[str]: ...
+
+class Format(Enum):
+    q8_0 = 0
+    bf16 = 1
+    f16 = 2
+    f32 = 3
+
+class Activation(Enum):
+    none = 0
+    silu = 1
+    gelu = 2
+    gelu_tanh = 3
+
+class Tensor:
+    def __init__(self, array: Floats, /) -> None: ...
+    @property
+    def array(self) -> Floats: ...
+
+class Norm:
+    def __init__(self, weight: Floats, bias: Floats | None, eps: float) -> None: ...
+
+class Matrix:
+    def __init__(
+        self,
+        context: Context,
+        format: Format,
+        rows: int,
+        inputs: int,
+        gated: bool,
+        storage: NDArray[np.uint8],
+        bias: Floats | None,
+    ) -> None: ...
+
+class PagedLayer:
+    def __init__(
+        self,
+        storage: NDArray[np.uint8],
+        page_stride: int,
+        heads: int,
+        kv_heads: int,
+        head_size: int,
+    ) -> None: ...
+
+class Batch:
+    def __init__(
+        self,
+        first_rows: Indices,
+        first_slots: Indices,
+        page_tables: Indices,
+        visible: Indices,
+        rotation: Floats | None,
+    ) -> None: ...
+
+class Context:
+    def __init__(self, isa: str, threads: int, /) -> None: ...
+    def matrix_bytes(self, format: Format, rows: int, inputs: int, gated: bool, /) -> int: ...
+    def fill(
+        self, matrix: Matrix, first_row: int, rows: NDArray[np.uint8], source: Format, /
+    ) -> None: ...
+    def embed(self, out: Tensor, table: Matrix, tokens: Indices, /) -> None: ...
+    def normalize(self, out: Tensor, x: Tensor, norm: Norm, /) -> None: ...
+    def matmul(
+        self,
+        out: Tensor,
+        x: Tensor,
+        matrix: Matrix,
+        norm: Norm | None,
+        activation: Activation,
+        accumulate: bool,
+    ) -> None: ...
+    def attention(
+        self, out: Tensor, qkv: Tensor, cache: PagedLayer, batch: Batch, window: int | None
+    ) -> None: ...
+    def sample(
+        self,
+        logits: Floats,
+        temperature: float,
+        top_k: int,
+        top_p: float,
+        min_p: float,
+        uniform: float,
+        /,
+    ) -> int: ...
+    def log_sum_exp(self, logits: Floats, /) -> float: ...
+    @staticmethod
+    def top_tokens(logits: Floats, count: int, /) -> list[int]: ...

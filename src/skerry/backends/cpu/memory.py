@@ -1,0 +1,53 @@
+"""Memory for weights, buffers and pages."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skerry import system
+from skerry.backends.cpu import _kernels
+from skerry.backends.ops import AttentionShape
+
+_CACHE_LINE = 64
+_SLAB_BYTES = 128 * system.HUGE_PAGE
+
+
+class Arena:
+    """Zeroed, aligned blocks that last as long as the model, packed into huge pages.
+
+    Decoding reads every weight once a token, and with small pages it waits on address translation.
+    """
+
+    def __init__(self) -> None:
+        self._rest = np.empty(0, np.uint8)
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        if size > len(self._rest):
+            memory = system.reserve(max(size, _SLAB_BYTES) + system.HUGE_PAGE, huge_pages=True)
+            slab = np.frombuffer(memory, np.uint8)
+            self._rest = slab[-slab.ctypes.data % system.HUGE_PAGE :]
+        block = self._rest[:size]
+        self._rest = self._rest[size + -size % _CACHE_LINE :]
+        return block
+
+
+class PagedCache:
+    """A page holds all layers, so that it is one stretch of memory to take and to give back."""
+
+    def __init__(self, shape: AttentionShape, layers: int, pages: int) -> None:
+        layer_bytes = _kernels.layer_page_bytes(shape.kv_heads, shape.head_size)
+        self._page_bytes = layers * layer_bytes
+        self._memory = system.reserve(pages * self._page_bytes)
+        storage = np.frombuffer(self._memory, np.uint8)
+        self.layers = [
+            _kernels.PagedLayer(
+                storage[layer * layer_bytes :],
+                self._page_bytes,
+                shape.heads,
+                shape.kv_heads,
+                shape.head_size,
+            )
+            for layer in range(layers)
+        ]
+
+    def discard(self, page: int) -> None:
+        system.release(self._memory, page * self._page_bytes, self._page_bytes)

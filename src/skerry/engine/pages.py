@@ -1,0 +1,86 @@
+"""Who holds which page of the KV cache, and which pages are kept for a later request."""
+
+from collections import OrderedDict
+
+
+class PagePool:
+    """A full page has a key, and when its last holder lets go it stays idle until it is needed."""
+
+    def __init__(self, capacity: int, idle_limit: int) -> None:
+        self._capacity = capacity
+        self._idle_limit = idle_limit
+        self._holders: dict[int, int] = {}
+        self._idle: OrderedDict[int, None] = OrderedDict()  # the longest unused first
+        self._empty: list[int] = []
+        self._next_unused = 0
+        self._page_by_key: dict[bytes, int] = {}
+        self._key_by_page: dict[int, bytes] = {}
+        self._emptied: set[int] = set()
+
+    @property
+    def held(self) -> int:
+        return len(self._holders)
+
+    @property
+    def idle(self) -> int:
+        return len(self._idle)
+
+    @property
+    def available(self) -> int:
+        return self._capacity - len(self._holders)
+
+    def find(self, key: bytes) -> int | None:
+        return self._page_by_key.get(key)
+
+    def is_held(self, page: int) -> bool:
+        return page in self._holders
+
+    def share(self, page: int) -> None:
+        self._idle.pop(page, None)
+        self._holders[page] = self._holders.get(page, 0) + 1
+
+    def allocate(self) -> int:
+        """The caller has checked that one is available."""
+        if self._empty:
+            page = self._empty.pop()
+            self._emptied.discard(page)
+        elif self._next_unused < self._capacity:
+            page = self._next_unused
+            self._next_unused += 1
+        else:
+            page = self._evict()
+        self._holders[page] = 1
+        return page
+
+    def publish(self, page: int, key: bytes) -> None:
+        """Let later requests find a page that is now full. The first with a key keeps it."""
+        if self._page_by_key.setdefault(key, page) == page:
+            self._key_by_page[page] = key
+
+    def release(self, pages: list[int]) -> None:
+        # Last page first: a page is no use once the one before it is evicted.
+        for page in reversed(pages):
+            self._holders[page] -= 1
+            if self._holders[page]:
+                continue
+            del self._holders[page]
+            if page in self._key_by_page:
+                self._idle[page] = None
+            else:
+                self._make_empty(page)
+        while len(self._idle) > self._idle_limit:
+            self._make_empty(self._evict())
+
+    def take_emptied(self) -> set[int]:
+        """Pages that have become empty since the last call, and whose memory can go."""
+        emptied, self._emptied = self._emptied, set()
+        return emptied
+
+    def _make_empty(self, page: int) -> None:
+        self._empty.append(page)
+        self._emptied.add(page)
+
+    def _evict(self) -> int:
+        page, _ = self._idle.popitem(last=False)
+        del self._page_by_key[self._key_by_page.pop(page)]
+        return page

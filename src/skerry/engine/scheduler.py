@@ -1,0 +1,195 @@
+"""What to compute in each step. There are no phases: `computed` chases a sequence's length."""
+
+import itertools
+from bisect import insort
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from skerry.engine.encoder_cache import EncoderCache
+from skerry.engine.pages import PagePool
+from skerry.engine.sequence import Sequence
+from skerry.request import Span
+
+_by_arrival = attrgetter("arrival")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    page_size: int
+    pages: int
+    idle_pages: int  # pages kept only for reuse
+    encoder_positions: int  # encoder outputs kept for reuse
+    sequences: int  # running at once
+    step_tokens: int  # of prompts; at least the longest atomic span
+    # A step's length is the pause of every running stream, so beside them prompts get only this.
+    shared_step_tokens: int
+    step_encoder_cost: int  # a step's first span is encoded whatever it costs
+
+    @property
+    def step_rows(self) -> int:
+        """Each stream's one token comes on top, so that streams never crowd a prompt out."""
+        return self.step_tokens + self.sequences - 1
+
+
+@dataclass(frozen=True)
+class Chunk:
+    sequence: Sequence
+    start: int
+    stop: int
+
+    @property
+    def samples(self) -> bool:
+        return self.stop == len(self.sequence.tokens)
+
+
+@dataclass
+class Step:
+    chunks: list[Chunk] = field(default_factory=list)
+    encode: list[tuple[Sequence, Span]] = field(default_factory=list)
+
+
+class Scheduler:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.pool = PagePool(limits.pages, limits.idle_pages)
+        self.encoder_cache = EncoderCache(limits.encoder_positions)
+        self.running: list[Sequence] = []  # both by arrival
+        self.waiting: list[Sequence] = []
+        self.preemptions = 0
+        self._arrivals = itertools.count()
+
+    def add(self, sequence: Sequence) -> None:
+        """The sequence, at its longest, must fit the pool alone."""
+        sequence.arrival = next(self._arrivals)
+        self.waiting.append(sequence)
+
+    def remove(self, sequence: Sequence) -> None:
+        (self.running if sequence.pages else self.waiting).remove(sequence)
+        self._release(sequence)
+
+    def schedule(self) -> Step:
+        self._grow_running()
+        self._admit_waiting()
+        step = Step()
+        reading = []
+        for sequence in self.running:
+            last = sequence.computed
+            if sequence.remaining == 1 and not any(sequence.spans_within(last, last + 1)):
+                step.chunks.append(Chunk(sequence, last, last + 1))
+            else:
+                reading.append(sequence)
+
+        room = self.limits.step_tokens
+        share = min(room, self.limits.shared_step_tokens) if step.chunks else room
+        for sequence in reading:
+            start = sequence.computed
+            stop = self._chunk_end(sequence, share, room, step)
+            if stop > start:
+                step.chunks.append(Chunk(sequence, start, stop))
+                room -= stop - start
+                share -= stop - start
+            # An older prompt that can't go on must not be overtaken for ever.
+            if stop == start or share <= 0:
+                break
+        return step
+
+    def commit(self, step: Step) -> None:
+        """Call this once the step has run, before its sampled tokens are appended."""
+        size = self.limits.page_size
+        for chunk in step.chunks:
+            sequence = chunk.sequence
+            sequence.computed = chunk.stop
+            for page in range(chunk.start // size, chunk.stop // size):
+                self.pool.publish(sequence.pages[page], sequence.page_key(page, size))
+
+    def evict_encoded(self) -> list[bytes]:
+        """Between steps: the digests of encoder outputs that are to be dropped."""
+        half_read = (sequence.span_cut_at(sequence.computed) for sequence in self.running)
+        return self.encoder_cache.trim({span.digest for span in half_read if span})
+
+    def _grow_running(self) -> None:
+        """Gives each position a slot, oldest sequence first, at the cost of the newest."""
+        for sequence in self.running:  # preemption shortens the list from its end
+            while sequence.pages and len(sequence.pages) < self._pages_for(sequence):
+                if self.pool.available:
+                    sequence.pages.append(self.pool.allocate())
+                else:
+                    self._preempt_newest()
+
+    def _preempt_newest(self) -> None:
+        sequence = self.running.pop()
+        self._release(sequence)
+        insort(self.waiting, sequence, key=_by_arrival)
+        self.preemptions += 1
+
+    def _admit_waiting(self) -> None:
+        """Takes all of a prompt's pages at once, so that it is never read only to be dropped."""
+        index = 0
+        while index < len(self.waiting) and len(self.running) < self.limits.sequences:
+            sequence = self.waiting[index]
+            cached = self._cached_prefix(sequence)
+            if self._next_page_is_coming(sequence, len(cached)):
+                index += 1
+                continue
+            needed = self._pages_for(sequence)
+            if needed - sum(map(self.pool.is_held, cached)) > self.pool.available:
+                return
+            for page in cached:
+                self.pool.share(page)
+            sequence.pages = cached + [self.pool.allocate() for _ in range(needed - len(cached))]
+            sequence.computed = len(cached) * self.limits.page_size
+            if sequence.cached_tokens is None:
+                sequence.cached_tokens = sequence.computed
+            insort(self.running, self.waiting.pop(index), key=_by_arrival)
+
+    def _cached_prefix(self, sequence: Sequence) -> list[int]:
+        size = self.limits.page_size
+        pages = []
+        for index in range(self._reusable_pages(sequence)):
+            page = self.pool.find(sequence.page_key(index, size))
+            if page is None:
+                break
+            pages.append(page)
+        while (span := sequence.span_cut_at(len(pages) * size)) and span.atomic:
+            pages.pop()
+        return pages
+
+    def _next_page_is_coming(self, sequence: Sequence, page: int) -> bool:
+        """Whether a running sequence is about to compute the same page, as with `n` choices."""
+        size = self.limits.page_size
+        return page < self._reusable_pages(sequence) and any(
+            other.computed < (page + 1) * size <= len(other.tokens)
+            and other.page_key(page, size) == sequence.page_key(page, size)
+            for other in self.running
+        )
+
+    def _chunk_end(self, sequence: Sequence, share: int, room: int, step: Step) -> int:
+        """How far a sequence gets in this step. Adds the spans that this takes to the step."""
+        start = sequence.computed
+        stop = min(start + share, len(sequence.tokens))
+        for span in sequence.spans_within(start, stop):
+            before_span = max(span.offset, start)
+            if span.atomic and span.end > stop:
+                # It may pass the share, or it would wait for as long as there are streams.
+                if span.offset > start or span.length > room:
+                    return before_span
+                stop = span.end
+            if span not in self.encoder_cache:
+                cost = span.cost + sum(other.cost for _, other in step.encode)
+                if step.encode and cost > self.limits.step_encoder_cost:
+                    return before_span
+                step.encode.append((sequence, span))
+            self.encoder_cache.use(span)
+        return stop
+
+    def _pages_for(self, sequence: Sequence) -> int:
+        return -(-len(sequence.tokens) // self.limits.page_size)
+
+    def _reusable_pages(self, sequence: Sequence) -> int:
+        """The last position is always computed, for its logits."""
+        return (len(sequence.tokens) - 1) // self.limits.page_size
+
+    def _release(self, sequence: Sequence) -> None:
+        self.pool.release(sequence.pages)
+        sequence.pages = []
+        sequence.computed = 0

@@ -1,0 +1,48 @@
+"""One choice of one request, as the scheduler sees it."""
+
+import hashlib
+import struct
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from skerry.request import Span
+
+
+@dataclass(eq=False)
+class Sequence:
+    tokens: "array[int]"  # the prompt, then the output so far
+    spans: tuple[Span, ...] = ()
+    arrival: int = 0
+    computed: int = 0  # positions whose keys and values are in `pages`
+    pages: list[int] = field(default_factory=list)
+    cached_tokens: int | None = None  # found in the prefix cache when it first ran
+    _page_keys: list[bytes] = field(default_factory=list)
+
+    @property
+    def remaining(self) -> int:
+        return len(self.tokens) - self.computed
+
+    def spans_within(self, start: int, stop: int) -> Iterator[Span]:
+        """The spans that have a position from `start` up to `stop`."""
+        first = bisect_right(self.spans, start, key=lambda span: span.end)
+        for index in range(first, len(self.spans)):
+            if self.spans[index].offset >= stop:
+                return
+            yield self.spans[index]
+
+    def span_cut_at(self, position: int) -> Span | None:
+        """The span that has positions on both sides of this boundary."""
+        return next(self.spans_within(position, position), None)
+
+    def page_key(self, page: int, page_size: int) -> bytes:
+        """Stands for all that a full page depends on: every token and image up to its end."""
+        while len(self._page_keys) <= page:
+            start = len(self._page_keys) * page_size
+            key = hashlib.sha256(self._page_keys[-1] if self._page_keys else b"")
+            key.update(self.tokens[start : start + page_size])
+            for span in self.spans_within(start, start + page_size):
+                key.update(struct.pack("<qq", span.offset, span.length) + span.digest)
+            self._page_keys.append(key.digest())
+        return self._page_keys[page]

@@ -1,0 +1,100 @@
+"""The decoder of Llama, Mistral and Qwen2, which differ only in biases and windows."""
+
+from dataclasses import dataclass, fields
+
+from skerry.backends.ops import AttentionShape, Batch, Cache, Indices, LayerCache, Ops, Tensor
+from skerry.checkpoints.config import DecoderConfig
+from skerry.checkpoints.weights import Weights
+from skerry.models.blocks import load_linear, load_rms_norm
+from skerry.models.rope import Rope
+
+
+@dataclass(frozen=True)
+class Activations:
+    hidden: Tensor
+    qkv: Tensor
+    attended: Tensor
+    mlp: Tensor
+
+    def first(self, ops: Ops, rows: int) -> "Activations":
+        return Activations(*(ops.rows(getattr(self, f.name), 0, rows) for f in fields(self)))
+
+
+class Layer:
+    def __init__(
+        self, ops: Ops, config: DecoderConfig, weights: Weights, window: int | None
+    ) -> None:
+        width, eps = config.width, config.norm_eps
+        queries, keys = config.heads * config.head_size, config.kv_heads * config.head_size
+        attention, mlp = weights.under("self_attn"), weights.under("mlp")
+        qkv = {"q_proj": queries, "k_proj": keys, "v_proj": keys}
+        gate_up = {"gate_proj": config.mlp_width, "up_proj": config.mlp_width}
+
+        self.ops = ops
+        self.window = window
+        self.activation = config.activation
+        self.attention_norm = load_rms_norm(ops, weights, "input_layernorm", width, eps)
+        self.qkv = load_linear(ops, attention, qkv, width, bias=config.qkv_bias)
+        self.out = load_linear(ops, attention, {"o_proj": width}, queries, bias=config.output_bias)
+        self.mlp_norm = load_rms_norm(ops, weights, "post_attention_layernorm", width, eps)
+        self.gate_up = load_linear(ops, mlp, gate_up, width, bias=config.mlp_bias, gated=True)
+        self.down = load_linear(
+            ops, mlp, {"down_proj": width}, config.mlp_width, bias=config.mlp_bias
+        )
+
+    def attend(self, x: Activations, cache: LayerCache, batch: Batch) -> None:
+        self.ops.matmul(x.qkv, x.hidden, self.qkv, self.attention_norm)
+        self.ops.attention(x.attended, x.qkv, cache, batch, self.window)
+
+    def feed_forward(self, x: Activations) -> None:
+        self.ops.matmul(x.hidden, x.attended, self.out, accumulate=True)
+        self.ops.matmul(x.mlp, x.hidden, self.gate_up, self.mlp_norm, self.activation)
+        self.ops.matmul(x.hidden, x.mlp, self.down, accumulate=True)
+
+
+class Decoder:
+    def __init__(self, ops: Ops, config: DecoderConfig, weights: Weights, max_rows: int) -> None:
+        self.ops = ops
+        self.attention_shape = AttentionShape(config.heads, config.kv_heads, config.head_size)
+        self.rope = Rope(config.rope, config.head_size)
+        self.embedding = load_linear(
+            ops, weights, {"embed_tokens": config.vocab_size}, config.width
+        )
+        self.layers = [
+            Layer(ops, config, weights.under(f"layers.{index}"), window)
+            for index, window in enumerate(config.windows)
+        ]
+        self.norm = load_rms_norm(ops, weights, "norm", config.width, config.norm_eps)
+        # Some checkpoints store the head although they call it tied.
+        if config.tied_embeddings and "lm_head.weight" not in weights:
+            self.head = self.embedding
+        else:
+            self.head = load_linear(ops, weights, {"lm_head": config.vocab_size}, config.width)
+        self._buffers = Activations(
+            hidden=ops.buffer(max_rows, config.width),
+            qkv=ops.buffer(max_rows, self.attention_shape.qkv_width),
+            attended=ops.buffer(max_rows, config.heads * config.head_size),
+            mlp=ops.buffer(max_rows, config.mlp_width),
+        )
+
+    def embed(self, tokens: Indices) -> Activations:
+        """Starts a step. The caller may then put media in place of some rows of `hidden`."""
+        x = self._buffers.first(self.ops, len(tokens))
+        self.ops.embed(x.hidden, self.embedding, tokens)
+        return x
+
+    def forward(
+        self, x: Activations, cache: Cache, batch: Batch, wanted: Indices, logits: Tensor
+    ) -> None:
+        """Fills the cache for every row, and `logits` for the wanted ones."""
+        *earlier, last = self.layers
+        for layer, layer_cache in zip(earlier, cache.layers, strict=False):
+            layer.attend(x, layer_cache, batch)
+            layer.feed_forward(x)
+        last.attend(x, cache.layers[-1], batch)
+
+        kept = x.first(self.ops, len(wanted))
+        self.ops.copy(kept.hidden, x.hidden, wanted)
+        self.ops.copy(kept.attended, x.attended, wanted)
+        last.feed_forward(kept)
+        self.ops.matmul(logits, kept.hidden, self.head, self.norm)

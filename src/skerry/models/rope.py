@@ -1,0 +1,40 @@
+"""Rotary position embeddings, and the ways of stretching them over a longer context."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skerry.backends.ops import Floats, Indices
+from skerry.checkpoints.config import RopeConfig
+
+
+class Rope:
+    def __init__(self, config: RopeConfig, head_size: int) -> None:
+        speeds = config.theta ** -(np.arange(0, head_size, 2) / head_size)
+        kept = _share_kept(config, speeds)
+        self._speeds = speeds * (kept + (1 - kept) / config.factor)
+        self._amplitude = config.amplitude
+
+    def rotation(self, positions: Indices) -> Floats:
+        """For each position, the cosine of each pair's angle, then the sines."""
+        angles = np.outer(positions, self._speeds)
+        return (np.hstack([np.cos(angles), np.sin(angles)]) * self._amplitude).astype(np.float32)
+
+
+def _share_kept(config: RopeConfig, speeds: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For each pair: 1 if it keeps its speed, 0 if it is slowed by the whole factor."""
+    if config.scaling == "llama3":
+        turns = speeds * config.original_context / math.tau
+        return np.interp(turns, [config.slow_turns, config.fast_turns], [0, 1])
+    if config.scaling == "yarn":
+        pairs = len(speeds)
+        first, last = (
+            pairs * math.log(config.original_context / (turns * math.tau), config.theta)
+            for turns in (config.fast_turns, config.slow_turns)
+        )
+        if config.whole_pairs:
+            first, last = math.floor(first), math.ceil(last)
+        first, last = max(first, 0), min(last, 2 * pairs - 1)
+        return np.interp(np.arange(pairs), [first, max(last, first + 0.001)], [1, 0])
+    return np.zeros_like(speeds)

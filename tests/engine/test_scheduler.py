@@ -1,0 +1,256 @@
+"""The scheduler with no model, against a pretend KV cache that remembers what each slot holds."""
+
+from array import array
+from dataclasses import dataclass, replace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from skerry.engine.scheduler import Limits, Scheduler
+from skerry.engine.sequence import Sequence
+from skerry.request import Span
+
+MEDIA_TOKEN = 9
+LONGEST_SPAN = 9
+LIMITS = Limits(
+    page_size=4,
+    pages=100,
+    idle_pages=100,
+    encoder_positions=100,
+    sequences=4,
+    step_tokens=16,
+    shared_step_tokens=4,
+    step_encoder_cost=1,
+)
+
+
+def sequence_of(*pieces):
+    """Each piece is a list of tokens, or an image as (name, length, atomic)."""
+    tokens, spans = [], []
+    for piece in pieces:
+        if isinstance(piece, tuple):
+            _, length, atomic = piece
+            spans.append(Span(len(tokens), length, repr(piece).encode(), 1, atomic))
+            piece = [MEDIA_TOKEN] * length
+        tokens += piece
+    return Sequence(array("i", tokens), tuple(spans))
+
+
+def content(sequence, position):
+    """All that a position's key and value depend on."""
+    spans = tuple(span for span in sequence.spans if span.offset <= position)
+    return tuple(sequence.tokens[: position + 1]), spans
+
+
+class Machine:
+    """Does what a runner would, and checks each step."""
+
+    def __init__(self, limits):
+        self.limits = limits
+        self.scheduler = Scheduler(limits)
+        self.slots = {}
+        self.encoded = set()
+        self.encodings = 0
+        self.wanted = {}
+
+    def add(self, sequence, outputs=1):
+        self.wanted[sequence] = len(sequence.tokens) + outputs
+        self.scheduler.add(sequence)
+        return sequence
+
+    def remove(self, sequence):
+        del self.wanted[sequence]
+        self.scheduler.remove(sequence)
+
+    def finish(self):
+        while self.wanted:
+            self.step()
+
+    def step(self):
+        limits, scheduler = self.limits, self.scheduler
+        step = scheduler.schedule()
+        assert 0 < sum(chunk.stop - chunk.start for chunk in step.chunks) <= limits.step_rows
+        assert (
+            len({chunk.sequence for chunk in step.chunks}) == len(step.chunks) <= limits.sequences
+        )
+        assert len(step.encode) <= max(limits.step_encoder_cost, 1)
+        for _, span in step.encode:
+            assert span.digest not in self.encoded
+            self.encoded.add(span.digest)
+            self.encodings += 1
+        for chunk in step.chunks:
+            self._write(chunk)
+        for sequence in scheduler.running:
+            self._read(sequence)
+        scheduler.commit(step)
+
+        for sequence in [chunk.sequence for chunk in step.chunks if chunk.samples]:
+            sequence.tokens.append(sum(sequence.tokens) % 2)
+            if len(sequence.tokens) == self.wanted[sequence]:
+                self.remove(sequence)
+        for digest in scheduler.evict_encoded():
+            self.encoded.remove(digest)
+        for page in scheduler.pool.take_emptied():
+            for slot in range(limits.page_size):
+                self.slots.pop((page, slot), None)
+
+        held = {page for sequence in scheduler.running for page in sequence.pages}
+        assert scheduler.pool.held == len(held)
+        assert all(0 <= page < limits.pages for page in held)
+        assert scheduler.pool.idle <= limits.idle_pages
+        in_use = len(scheduler.running) * LONGEST_SPAN
+        assert scheduler.encoder_cache.size <= max(limits.encoder_positions, in_use)
+        return step
+
+    def _place(self, sequence, position):
+        page, slot = divmod(position, self.limits.page_size)
+        return sequence.pages[page], slot
+
+    def _write(self, chunk):
+        sequence = chunk.sequence
+        assert sequence.computed == chunk.start < chunk.stop <= len(sequence.tokens)
+        for span in sequence.spans:
+            if span.offset < chunk.stop and span.end > chunk.start:
+                assert span.digest in self.encoded
+                assert not span.atomic or (chunk.start <= span.offset and span.end <= chunk.stop)
+        for position in range(chunk.start, chunk.stop):
+            self.slots[self._place(sequence, position)] = content(sequence, position)
+
+    def _read(self, sequence):
+        for position in range(sequence.computed):
+            assert self.slots[self._place(sequence, position)] == content(sequence, position)
+
+
+@dataclass
+class Arrival:
+    time: int
+    pieces: list
+    outputs: int
+    cancel_time: int | None
+
+
+# Two tokens and two images, so that prefixes are often shared.
+pieces = st.one_of(
+    st.lists(st.integers(0, 1), min_size=1, max_size=12),
+    st.sampled_from([[0] * 8, [MEDIA_TOKEN] * 5]),
+    st.tuples(st.sampled_from("ab"), st.sampled_from([1, 5, LONGEST_SPAN]), st.booleans()),
+)
+arrivals = st.builds(
+    Arrival,
+    time=st.integers(0, 25),
+    pieces=st.lists(pieces, min_size=1, max_size=4),
+    outputs=st.integers(1, 20),
+    cancel_time=st.none() | st.integers(0, 40),
+)
+limit_changes = st.fixed_dictionaries(
+    {
+        "page_size": st.sampled_from([1, 4, 7]),
+        "idle_pages": st.sampled_from([0, 3, 1000]),
+        "encoder_positions": st.sampled_from([0, 10, 1000]),
+        "sequences": st.integers(1, 6),
+        "step_tokens": st.integers(LONGEST_SPAN, 24),
+        "shared_step_tokens": st.integers(1, 12),
+        "step_encoder_cost": st.integers(0, 2),
+    }
+)
+
+
+@settings(max_examples=400)
+@given(st.lists(arrivals, min_size=1, max_size=10), limit_changes, st.sampled_from([0, 2, 10, 100]))
+def test_any_load_is_served_and_leaks_nothing(arrivals, changes, spare_pages):
+    sequences = [sequence_of(*arrival.pieces) for arrival in arrivals]
+    lengths = [len(s.tokens) + a.outputs for s, a in zip(sequences, arrivals, strict=True)]
+    pages = -(-max(lengths) // changes["page_size"]) + spare_pages
+    machine = Machine(replace(LIMITS, pages=pages, **changes))
+    time = 0
+    while time <= 40 or machine.wanted:
+        for arrival, sequence in zip(arrivals, sequences, strict=True):
+            if time == arrival.time:
+                machine.add(sequence, arrival.outputs)
+            if time == arrival.cancel_time and sequence in machine.wanted:
+                machine.remove(sequence)
+        if machine.wanted:
+            machine.step()
+        time += 1
+        assert time < 42 + 2 * sum(lengths)
+
+    for arrival, sequence, length in zip(arrivals, sequences, lengths, strict=True):
+        assert arrival.cancel_time is not None or len(sequence.tokens) == length
+    scheduler = machine.scheduler
+    assert not scheduler.running and not scheduler.waiting
+    assert sorted(scheduler.pool.allocate() for _ in range(pages)) == list(range(pages))
+
+
+@settings(max_examples=200)
+@given(arrivals, st.lists(arrivals, min_size=1, max_size=3), limit_changes, st.integers(0, 30))
+def test_endless_newcomers_starve_no_request(victim, others, changes, spare_pages):
+    longest = max(len(sequence_of(*a.pieces).tokens) + a.outputs for a in [victim, *others])
+    pages = -(-longest // changes["page_size"]) + spare_pages
+    machine = Machine(replace(LIMITS, pages=pages, **changes))
+    for other in others:
+        machine.add(sequence_of(*other.pieces), other.outputs)
+    machine.step()
+    sequence = machine.add(sequence_of(*victim.pieces), victim.outputs)
+    for time in range(2 * longest * (len(others) + changes["sequences"] + 1)):
+        other = others[time % len(others)]
+        if len(machine.wanted) < 12:
+            machine.add(sequence_of(*other.pieces), other.outputs)
+        machine.step()
+        if sequence not in machine.wanted:
+            break
+    assert sequence not in machine.wanted
+
+
+def cached_tokens(machine, *pieces):
+    sequence = machine.add(sequence_of(*pieces))
+    machine.finish()
+    return sequence.cached_tokens
+
+
+def test_a_prefix_is_reused_up_to_the_last_whole_page_before_the_end():
+    machine = Machine(LIMITS)
+    assert cached_tokens(machine, [1] * 12) == 0
+    assert cached_tokens(machine, [1] * 12) == 8
+    assert cached_tokens(machine, [1] * 13) == 12
+    assert cached_tokens(machine, [1] * 6, [0] * 7) == 4
+
+
+def test_an_image_is_known_by_its_content_wherever_it_stands():
+    machine = Machine(LIMITS)
+    assert cached_tokens(machine, [1] * 4, ("cat", 8, False), [1]) == 0
+    assert cached_tokens(machine, [1] * 4, ("cat", 8, False), [0]) == 12
+    assert cached_tokens(machine, [0] * 5, ("cat", 8, False), [1]) == 0
+    assert machine.encodings == 1
+    assert cached_tokens(machine, [1] * 4, ("dog", 8, False), [1]) == 4
+    assert machine.encodings == 2
+
+
+def test_a_cache_hit_does_not_end_inside_an_atomic_span():
+    machine = Machine(LIMITS)
+    cached_tokens(machine, [1] * 5, ("cat", 9, True), [1] * 2)
+    assert cached_tokens(machine, [1] * 5, ("cat", 9, True), [0] * 3) == 4
+
+
+def test_choices_read_their_prompt_once():
+    machine = Machine(LIMITS)
+    choices = [machine.add(sequence_of([1] * 41), outputs=9) for _ in range(3)]
+    machine.finish()
+    assert [choice.cached_tokens for choice in choices] == [0, 40, 40]
+
+
+def test_a_stream_gets_a_token_every_step_beside_a_short_share_of_a_prompt():
+    machine = Machine(LIMITS)
+    stream = machine.add(sequence_of([0]), outputs=50)
+    machine.step()
+    prompt = machine.add(sequence_of([1] * 40))
+    for _ in range(10):
+        sizes = {chunk.sequence: chunk.stop - chunk.start for chunk in machine.step().chunks}
+        assert sizes == {stream: 1, prompt: LIMITS.shared_step_tokens}
+
+
+def test_the_newest_is_preempted():
+    machine = Machine(replace(LIMITS, pages=4))
+    older, newer = (machine.add(sequence_of([token] * 7), outputs=8) for token in (0, 1))
+    while not machine.scheduler.preemptions:
+        machine.step()
+    assert (machine.scheduler.running, machine.scheduler.waiting) == ([older], [newer])

@@ -1,0 +1,78 @@
+"""Engines in the test's own process, with limits of the test's choosing."""
+
+from array import array
+from dataclasses import replace
+
+import numpy as np
+
+from skerry.backends.choice import open_backend
+from skerry.backends.ops import PAGE_SLOTS
+from skerry.checkpoints.checkpoint import Checkpoint
+from skerry.engine.engine import Engine
+from skerry.engine.runner import PagedRunner
+from skerry.engine.scheduler import Limits, Scheduler
+from skerry.engine.sequence import Sequence
+from skerry.models.network import load_network
+from skerry.options import ModelOptions
+from skerry.request import SamplerSettings, Submission
+
+LIMITS = Limits(
+    page_size=PAGE_SLOTS,
+    pages=256,
+    idle_pages=256,
+    encoder_positions=10_000,
+    sequences=8,
+    step_tokens=512,
+    shared_step_tokens=128,
+    step_encoder_cost=1,
+)
+
+
+class Loaded:
+    """A network that is loaded once, for any number of engines with empty caches."""
+
+    def __init__(self, folder, **options):
+        self.checkpoint = Checkpoint.open(folder)
+        self._ops = open_backend(ModelOptions(**options))
+        self.network = load_network(self._ops, self.checkpoint, LIMITS.step_rows)
+
+    def runner(self, limits):
+        vocab_size = self.checkpoint.config.decoder.vocab_size
+        return PagedRunner(self._ops, self.network, limits, vocab_size)
+
+    def engine(self, **changes):
+        limits = replace(LIMITS, **changes)
+        return Engine(self.runner(limits), limits)
+
+    def teacher_forced(self, prompt, answer):
+        """The logits before each token of the answer, which is fed as if it were being sampled."""
+        runner, scheduler = self.runner(LIMITS), Scheduler(LIMITS)
+        sequence = Sequence(array("i", prompt.tokens), prompt.spans)
+        scheduler.add(sequence)
+        rows = []
+        while len(rows) < len(answer):
+            step = scheduler.schedule()
+            for _, span in step.encode:
+                runner.encode(span.digest, prompt.media[span.digest])
+            logits = runner.run(step.chunks)
+            scheduler.commit(step)
+            if len(logits):
+                sequence.tokens.append(answer[len(rows)])
+                rows.append(logits[0].copy())
+        return np.stack(rows)
+
+
+def submission(request, prompt, choices=1, **settings):
+    outputs = {choice: [] for choice in range(choices)}
+    return Submission(request, prompt, SamplerSettings(**settings), outputs)
+
+
+def run(engine, *submissions):
+    """The tokens of each request and choice."""
+    for each in submissions:
+        engine.submit(each)
+    results = {}
+    while engine.busy:
+        for token in engine.step():
+            results.setdefault((token.request, token.choice), []).append(token)
+    return results
