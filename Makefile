@@ -1,0 +1,47 @@
+PYTHON ?= python3
+MODEL ?= HuggingFaceTB/SmolVLM-256M-Instruct
+
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+CPP := $(wildcard csrc/*.cpp csrc/*.h csrc/*/*.cpp csrc/*/*.h)
+
+.PHONY: run install test lint format verify
+
+run: .venv/installed
+	$(BIN)/skerry serve $(MODEL)
+
+install: .venv/test-tools
+
+test: install
+	$(BIN)/pytest
+
+verify: install
+	$(BIN)/pytest -m verify -s
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
+
+format: install
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(CPP)
+
+.venv/build-tools: constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"Skerry needs Python 3.11 or newer: name one with make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(PIP) scikit-build-core nanobind cmake ninja
+	@touch $@
+
+.venv/installed: .venv/build-tools pyproject.toml CMakeLists.txt $(CPP)
+	@echo "Installing Skerry and compiling its kernels, which takes a minute or two"
+	$(PIP) --no-build-isolation --editable .
+	@touch $@
+
+.venv/test-tools: .venv/installed
+	$(PIP) --no-build-isolation --editable '.[test]'
+	@touch $@
