@@ -4,9 +4,11 @@ import contextlib
 import math
 import mmap
 import os
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -46,6 +48,13 @@ def free_memory() -> int:
             )
             free = min(free, int(limit[0]) - int(used[0]) + file_cache)
     return max(free, 0)
+
+
+def own_process_group() -> dict[str, Any]:
+    """Popen arguments that keep the terminal's Ctrl-C from a child: its parent decides."""
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"start_new_session": True}
 
 
 def reserve(size: int, *, huge_pages: bool = False) -> mmap.mmap:

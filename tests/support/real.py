@@ -26,4 +26,5 @@ def model_folder(model):
 def photo(name, size=None):
     """One of the sample photos that scikit-image installs."""
     image = Image.open(str(files("skimage") / "data" / PHOTOS[name])).convert("RGB")
+    image.info.pop("icc_profile", None)  # Skerry would apply it, and transformers would not
     return image.resize(size, Image.Resampling.BICUBIC) if size else image

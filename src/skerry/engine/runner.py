@@ -55,7 +55,9 @@ class PagedRunner:
 
     def _layout(self, chunks: list[Chunk]) -> BatchLayout:
         tables = np.zeros((len(chunks), max(len(c.sequence.pages) for c in chunks)), np.int32)
-        first_rows, slots, visible = [0], [], []
+        first_rows = [0]
+        slots: list[int] = []
+        visible: list[int] = []
         for index, chunk in enumerate(chunks):
             tables[index, : len(chunk.sequence.pages)] = chunk.sequence.pages
             row_of_slot_zero = len(slots) - chunk.start

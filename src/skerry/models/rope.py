@@ -19,7 +19,7 @@ class Rope:
     def rotation(self, positions: Indices) -> Floats:
         """For each position, the cosine of each pair's angle, then the sines."""
         angles = np.outer(positions, self._speeds)
-        return (np.hstack([np.cos(angles), np.sin(angles)]) * self._amplitude).astype(np.float32)
+        return np.asarray(np.hstack([np.cos(angles), np.sin(angles)]) * self._amplitude, np.float32)
 
 
 def _share_kept(config: RopeConfig, speeds: NDArray[np.float64]) -> NDArray[np.float64]:

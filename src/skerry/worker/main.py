@@ -2,7 +2,6 @@
 
 import os
 import queue
-import signal
 import sys
 import threading
 from pathlib import Path
@@ -60,7 +59,6 @@ def apply(message: wire.ToWorker, engine: Engine) -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches both; the front decides
     link = Link()
     load = link.inbox.get()
     assert isinstance(load, wire.Load)

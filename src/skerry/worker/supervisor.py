@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from skerry import system
 from skerry.errors import EngineError, ModelError
 from skerry.options import ModelOptions
 from skerry.request import Prompt, Sampled, SamplerSettings, Submission
@@ -71,8 +72,9 @@ class Supervisor:
     @classmethod
     async def start(cls, folder: Path, options: ModelOptions) -> "Supervisor":
         pipe = asyncio.subprocess.PIPE
+        command = (sys.executable, "-P", "-m", "skerry.worker.main")
         process = await asyncio.create_subprocess_exec(
-            sys.executable, "-P", "-m", "skerry.worker.main", stdin=pipe, stdout=pipe
+            *command, stdin=pipe, stdout=pipe, **system.own_process_group()
         )
         try:
             _send(process, wire.Load(os.fsencode(folder), options))
