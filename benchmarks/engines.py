@@ -1,6 +1,6 @@
 """The command that starts each engine for a workload."""
 
-import sysconfig
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,9 @@ class Engine:
 
 
 def skerry(workload: Workload, threads: int) -> Engine:
-    program = str(Path(sysconfig.get_path("scripts"), "skerry"))
-    return Engine("Skerry", [program, "serve", _HUB_IDS[workload.model], "-t", str(threads)])
+    # The `skerry` command of this environment, whether or not it is on the PATH.
+    program = [sys.executable, "-c", "from skerry.cli import main; main()"]
+    return Engine("Skerry", [*program, "serve", _HUB_IDS[workload.model], "-t", str(threads)])
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,9 @@ def _best_flags(llama: LlamaCpp, workload: Workload, threads: int) -> Flags:
     def speed(*flags: str) -> float:
         with Server(llama.engine(workload, threads, list(flags))) as server:
             server.wait_until_ready()
-            figure = server.run(workload, seed=0)
+            if workload.model == "text":  # short enough for a cold start to decide the trial
+                server.run(workload, seed=0)
+            figure = server.run(workload, seed=1)
         _note(workload, f"llama.cpp, trial of {shlex.join(flags)}", figure)
         return workload.speed(figure)
 
