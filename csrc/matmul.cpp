@@ -7,9 +7,9 @@ namespace {
 
 // A task's rows stay in a core's second-level cache while its panels pass over them.
 constexpr Index kTaskRowBytes = 192 * 1024;
-// More tasks even out the threads; fewer keep each one's stream of weights long.
-constexpr Index kTasksPerThread = 8;
-constexpr Index kLeastTaskWeightBytes = 32 * 1024;
+// Enough tasks to even out the threads, but none so small that claiming it counts.
+constexpr Index kTasksPerThread = 32;
+constexpr Index kLeastTaskWeightBytes = 16 * 1024;
 
 Index value_bytes(Format format) { return format == Format::kF32 ? 4 : 2; }
 

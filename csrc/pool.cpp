@@ -32,11 +32,11 @@ bool spin_until(Condition condition) {
 
 }  // namespace
 
-Pool::Pool(Index threads) {
+Pool::Pool(Index threads) : runs_(threads > 1 ? threads : 1) {
   try {
     for (Index thread = 1; thread < threads; ++thread) {
       helpers_.emplace_back([this, thread] {
-        while (wait_for_tasks()) take_tasks(thread);
+        while (wait_for_tasks(thread)) take_tasks(thread);
       });
     }
   } catch (...) {
@@ -59,7 +59,9 @@ void Pool::stop() {
 void Pool::share(Job job) {
   job_ = job;
   unfinished_.store(job.tasks, std::memory_order_relaxed);
-  unclaimed_ = job.tasks;
+  for (Index thread = threads() - 1; thread >= 0; --thread) {
+    runs_[thread].unclaimed = run_start(thread + 1) - run_start(thread);
+  }
   if (sleepers_ > 0) {
     // A sleeper holds the lock from its last look at the counter until it waits.
     mutex_.lock();
@@ -73,18 +75,22 @@ void Pool::share(Job job) {
 }
 
 void Pool::take_tasks(Index thread) {
-  Index left = unclaimed_.load(std::memory_order_relaxed);
-  while (left > 0) {
-    if (unclaimed_.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) {
-      job_.call(job_.body, job_.tasks - left, thread);
-      unfinished_.fetch_sub(1, std::memory_order_release);
-      left = unclaimed_.load(std::memory_order_relaxed);
+  Index finished = 0;
+  for (Index step = 0; step < threads(); ++step) {
+    const Index owner = (thread + step) % threads();
+    std::atomic<Index>& unclaimed = runs_[owner].unclaimed;
+    for (Index left; (left = unclaimed.load(std::memory_order_relaxed)) > 0;) {
+      if (unclaimed.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) {
+        job_.call(job_.body, run_start(owner + 1) - left, thread);
+        ++finished;
+      }
     }
   }
+  unfinished_.fetch_sub(finished, std::memory_order_release);
 }
 
-bool Pool::wait_for_tasks() {
-  const auto has_tasks = [this] { return unclaimed_ > 0; };
+bool Pool::wait_for_tasks(Index thread) {
+  const auto has_tasks = [&] { return runs_[thread].unclaimed > 0; };
   if (spin_until(has_tasks)) return true;
   std::unique_lock lock(mutex_);
   ++sleepers_;

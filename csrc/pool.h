@@ -1,4 +1,4 @@
-// Threads that take tasks from a shared counter.
+// Threads that share out numbered tasks.
 #pragma once
 
 #include <atomic>
@@ -11,6 +11,9 @@
 
 namespace skerry {
 
+// Each thread starts on its own run of tasks, so that it reads memory in one stream and finds its
+// rows of the last operation in its own cache. When that is done, it takes from the others' runs.
+//
 // The caller works too, and waits for tasks, never for threads: one that has lost its core to the
 // front process holds nothing up unless it is in the middle of a task. One caller at a time.
 class Pool {
@@ -18,7 +21,7 @@ class Pool {
   explicit Pool(Index threads);
   ~Pool();
 
-  Index threads() const { return Index(helpers_.size()) + 1; }
+  Index threads() const { return Index(runs_.size()); }
 
   // Calls body(task, thread) once for each task. The body must not throw.
   template <class Body>
@@ -40,13 +43,19 @@ class Pool {
     void (*call)(const void* body, Index task, Index thread);
   };
 
+  // A thread reads the job only after it has claimed a task, and until that is done the job can't
+  // end.
+  struct alignas(64) Run {
+    std::atomic<Index> unclaimed{0};
+  };
+
+  Index run_start(Index thread) const { return (job_.tasks * thread + threads() - 1) / threads(); }
   void share(Job job);
   void take_tasks(Index thread);
-  bool wait_for_tasks();
+  bool wait_for_tasks(Index thread);
   void stop();
 
-  // A thread reads the job only after it has claimed a task, and until then the job can't end.
-  alignas(64) std::atomic<Index> unclaimed_{0};
+  std::vector<Run> runs_;
   Job job_{};
   alignas(64) std::atomic<Index> unfinished_{0};
   alignas(64) std::atomic<int> sleepers_{0};

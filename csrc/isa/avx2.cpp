@@ -77,7 +77,9 @@ SKERRY_INLINE void store_words(int16_t* p, Ints a, Ints b) {
   _mm256_storeu_si256(reinterpret_cast<Ints*>(p), words);
 }
 SKERRY_INLINE Ints dot_words(Ints sums, Ints a, Ints b) {
-  return _mm256_add_epi32(sums, _mm256_madd_epi16(a, b));
+  // Given the intrinsic, GCC reorders a block's additions into a tree, and spills the products.
+  asm("vpaddd %1, %0, %0" : "+x"(sums) : "x"(_mm256_madd_epi16(a, b)));
+  return sums;
 }
 
 // The byte multiply takes one unsigned operand, and saturates a pair's sum at 16 bits. Weights

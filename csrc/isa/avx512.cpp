@@ -61,7 +61,11 @@ SKERRY_INLINE void store_words(int16_t* p, Ints a, Ints b) {
   const Ints order = _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7);
   _mm512_storeu_si512(p, _mm512_permutexvar_epi64(order, _mm512_packs_epi32(a, b)));
 }
-SKERRY_INLINE Ints dot_words(Ints sums, Ints a, Ints b) { return _mm512_dpwssd_epi32(sums, a, b); }
+// With the intrinsics for the two dot products, GCC copies every sum at every step, and spills.
+SKERRY_INLINE Ints dot_words(Ints sums, Ints a, Ints b) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
 
 // VNNI multiplies unsigned bytes by signed ones, so weights are stored plus 128, and a dot product
 // starts from minus 128 times the sum of the activations.
@@ -84,7 +88,8 @@ using WeightBytes = Ints;
 SKERRY_INLINE WeightBytes load_weights(const void* p) { return load_ints(p); }
 SKERRY_INLINE Ints dot_start(const QuantizedBlock& block) { return splat_int(block.start); }
 SKERRY_INLINE Ints dot_bytes(Ints sums, WeightBytes weights, Ints activations) {
-  return _mm512_dpbusd_epi32(sums, weights, activations);
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(activations));
+  return sums;
 }
 SKERRY_INLINE Floats scale_dot(Ints sums, Floats scales) {
   return mul_add(_mm512_castsi512_ps(sums), scales, mul(scales, splat(-kBias)));

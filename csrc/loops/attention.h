@@ -12,11 +12,11 @@ namespace {
 
 constexpr int kQueryTile = kFloatTileRows;
 constexpr Index kBlockPages = kKeyBlock / kPageSlots;
-constexpr Index kChunk = kPageSlots;  // words of one query that lie together
 constexpr Index kMaxPartial = kMaxHeadSize + kHeadAlign;
 static_assert(kQueryRun % kQueryTile == 0);
 
-using WordChunk = int16_t[kQueryTile][kChunk];
+// Rows a power of two apart would compete for the same few places in the nearest cache.
+constexpr Index kRowPadding = 32;
 
 struct SlotRange {
   Index first;
@@ -26,7 +26,7 @@ struct SlotRange {
 };
 
 struct QueryTile {
-  alignas(64) WordChunk words[kMaxHeadSize / kChunk];
+  alignas(64) int16_t words[kQueryTile][kMaxHeadSize + kRowPadding];
   float scales[kQueryTile];
 };
 
@@ -69,33 +69,27 @@ struct Queries {
 };
 
 void encode_queries(QueryTile* tiles, const Attention& job, const Queries& queries, Index count) {
-  const Index size = job.cache.head_size;
-  const float softmax_scale = kLog2E / sqrtf(float(size));
-  alignas(64) int16_t words[kMaxHeadSize];
+  const float softmax_scale = kLog2E / sqrtf(float(job.cache.head_size));
   for (Index q = 0; q < count; ++q) {
     QueryTile& tile = tiles[q / kQueryTile];
-    const float step = encode_head(words, job, queries.row[q], queries.head[q]);
-    tile.scales[q % kQueryTile] = step * softmax_scale;
-    for (Index i = 0; i < size; i += kChunk) {
-      memcpy(tile.words[i / kChunk][q % kQueryTile], words + i, kChunk * sizeof(int16_t));
-    }
+    const Index r = q % kQueryTile;
+    tile.scales[r] = softmax_scale * encode_head(tile.words[r], job, queries.row[q], queries.head[q]);
   }
 }
 
-// The one inner loop: each row's pairs of words, times vectors that lie `stride` words apart.
-template <int Height, int Width>
-SKERRY_INLINE void add_products(Ints (&sums)[Height][Width], const WordChunk& rows, Index words,
-                                const int16_t* vectors, Index stride) {
-  for (Index i = 0; i < words; i += 2, vectors += stride) {
-    Ints operands[Width];
+// The one inner step: a pair of words from each row, times a pair in each lane of some vectors.
+// Callers use one flat do-while loop around it: given more, GCC keeps two copies of every sum.
+template <int Height, int Width, Index Stride>
+SKERRY_INLINE void add_products(Ints (&sums)[Height][Width], const int16_t (&rows)[kQueryTile][Stride], Index column,
+                                const int16_t* vectors) {
+  Ints operands[Width];
+  SKERRY_UNROLL
+  for (int v = 0; v < Width; ++v) operands[v] = load_ints(vectors + v * 2 * kLanes);
+  SKERRY_UNROLL
+  for (int r = 0; r < Height; ++r) {
+    const Ints pair = splat_int(read<int32_t>(rows[r] + column));
     SKERRY_UNROLL
-    for (int v = 0; v < Width; ++v) operands[v] = load_ints(vectors + v * 2 * kLanes);
-    SKERRY_UNROLL
-    for (int r = 0; r < Height; ++r) {
-      const Ints pair = splat_int(read<int32_t>(rows[r] + i));
-      SKERRY_UNROLL
-      for (int v = 0; v < Width; ++v) sums[r][v] = dot_words(sums[r][v], operands[v], pair);
-    }
+    for (int v = 0; v < Width; ++v) sums[r][v] = dot_words(sums[r][v], operands[v], pair);
   }
 }
 
@@ -113,22 +107,22 @@ struct BlockWork {
   // In powers of two, and with each value's scale folded in: the weights that follow from these
   // apply to the values' integers as they are.
   alignas(64) float scores[kQueryTile][kKeyBlock];
-  alignas(64) WordChunk weights[kBlockPages];
+  alignas(64) int16_t weights[kQueryTile][kKeyBlock + kRowPadding];
   PageHead pages[kBlockPages];
   Index first_page;
   Index end_page;
 
   template <int Height>
-  void score(const QueryTile& queries, Index head_size) {
+  SKERRY_TILE void score(const QueryTile& queries, Index head_size) {
     for (Index page = first_page; page < end_page; ++page) {
       const PageHead& head = pages[page];
       for (Index slot = 0; slot < kPageSlots; slot += 2 * kLanes) {
         Ints dots[Height][2];
         clear(dots);
-        for (Index i = 0; i < head_size; i += kChunk) {
-          add_products(dots, queries.words[i / kChunk], lesser(kChunk, head_size - i),
-                       head.keys + i * kPageSlots + 2 * slot, 2 * kPageSlots);
-        }
+        Index i = 0;
+        do {
+          add_products(dots, queries.words, i, head.keys + i * kPageSlots + 2 * slot);
+        } while ((i += 2) < head_size);
         SKERRY_UNROLL
         for (int v = 0; v < 2; ++v) {
           const Index key = slot + v * kLanes;
@@ -174,7 +168,7 @@ struct BlockWork {
         totals = mul_add(weight, only_seen(at, inverse, 0), totals);
         rounded[v] = round_to_ints(mul(weight, splat(kLargestWeight)));
       }
-      store_words(weights[page][query] + slot, rounded[0], rounded[1]);
+      store_words(weights[query] + key, rounded[0], rounded[1]);
     }
     partial.top_score = top_score;
     partial.total_weight = sum_lanes(totals) * kLargestWeight;
@@ -189,10 +183,13 @@ struct BlockWork {
       const Index end = lesser(end_page, (page / exact_pages + 1) * exact_pages);
       Ints sums[Height][Width];
       clear(sums);
-      for (; page < end; ++page) {
-        add_products(sums, weights[page], kPageSlots, pages[page].values + 2 * column,
-                     2 * padded_size);
-      }
+      do {
+        const int16_t* values = pages[page].values + 2 * column;
+        SKERRY_UNROLL
+        for (Index slot = 0; slot < kPageSlots; slot += 2, values += 2 * padded_size) {
+          add_products(sums, weights, page * kPageSlots + slot, values);
+        }
+      } while (++page < end);
       SKERRY_UNROLL
       for (int r = 0; r < Height; ++r) {
         SKERRY_UNROLL
@@ -205,7 +202,7 @@ struct BlockWork {
   }
 
   template <int Height>
-  void mix(float* partials, const CacheLayer& cache) {
+  SKERRY_TILE void mix(float* partials, const CacheLayer& cache) {
     Index column = 0;
     for (; column + 2 * kLanes <= cache.padded_size; column += 2 * kLanes) {
       mix_columns<Height, 2>(partials, cache, column);

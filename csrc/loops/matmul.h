@@ -8,8 +8,18 @@ namespace skerry {
 namespace {
 
 constexpr Index kCacheLine = 64;
-// Weights come from memory in one stream, which the hardware alone does not fetch early enough.
-constexpr Index kPrefetchBytes = 4096;
+
+// The hardware alone fetches weights too late. So while the tiles of one panel run, each of their
+// blocks fetches an even share of the next panel.
+struct Lookahead {
+  const uint8_t* next;
+  Index bytes_per_block;
+
+  SKERRY_INLINE void fetch() {
+    for (Index i = 0; i < bytes_per_block; i += kCacheLine) prefetch(next + i);
+    next += bytes_per_block;
+  }
+};
 
 using TileSums = float (*)[kPanel];
 
@@ -18,7 +28,7 @@ struct QuantizedTile {
   static constexpr int kRows = kQuantizedTileRows;
 
   template <int Height>
-  static void run(TileSums out, const Block* rows, const uint8_t* weights, Index blocks) {
+  SKERRY_TILE static void run(TileSums out, const Block* rows, const uint8_t* weights, Index blocks, Lookahead ahead) {
     Floats sums[Height][2];
     SKERRY_UNROLL
     for (int r = 0; r < Height; ++r) sums[r][0] = sums[r][1] = splat(0.0f);
@@ -27,10 +37,7 @@ struct QuantizedTile {
       Ints dots[Height][2];
       SKERRY_UNROLL
       for (int r = 0; r < Height; ++r) dots[r][0] = dots[r][1] = dot_start(rows[r]);
-      SKERRY_UNROLL
-      for (Index line = 0; line < kQuantizedBlockBytes; line += kCacheLine) {
-        prefetch(weights + kPrefetchBytes + line);
-      }
+      ahead.fetch();
       SKERRY_UNROLL
       for (int group = 0; group < kBlock / 4; ++group) {
         const WeightBytes left = load_weights(weights + group * kPanel * 4);
@@ -79,14 +86,14 @@ struct FloatTile {
   }
 
   template <int Height>
-  static void run(TileSums out, const Block* rows, const uint8_t* weights, Index blocks) {
+  SKERRY_TILE static void run(TileSums out, const Block* rows, const uint8_t* weights, Index blocks, Lookahead ahead) {
     Floats sums[Height][2];
     SKERRY_UNROLL
     for (int r = 0; r < Height; ++r) sums[r][0] = sums[r][1] = splat(0.0f);
 
     for (Index block = 0; block < blocks; ++block, rows += kRows) {
+      ahead.fetch();
       for (Index input = 0; input < kBlock; ++input, weights += kInputBytes) {
-        prefetch(weights + kPrefetchBytes);
         const Floats left = load_vector(weights, 0);
         const Floats right = load_vector(weights, 1);
         SKERRY_UNROLL
@@ -138,14 +145,19 @@ void multiply_tiles(const Matmul& job, Index first_row, Index end_row, Index fir
       finish_tile<Activation::kGelu>, finish_tile<Activation::kGeluTanh>};
   const auto finish = finishers[int(job.activation)];
   alignas(64) float sums[Tile::kRows][kPanel];
+  const Index blocks = job.matrix.blocks, panel_bytes = job.matrix.panel_bytes;
+  const Index tiles = (end_row - first_row + Tile::kRows - 1) / Tile::kRows;
+  const Index share = (panel_bytes / blocks + tiles - 1) / tiles;
   for (Index panel = first_panel; panel < end_panel; ++panel) {
-    const uint8_t* weights = job.matrix.data + panel * job.matrix.panel_bytes;
+    const uint8_t* weights = job.matrix.data + panel * panel_bytes;
+    Lookahead ahead = {weights + (tiles == 1 ? 2048 : panel_bytes), share};
     for (Index row = first_row; row < end_row; row += Tile::kRows) {
       const auto* rows = prepared_row<typename Tile::Block, Tile::kRows>(job, row);
       with_rows<Tile::kRows>(end_row - row, [&]<int Height>() {
-        Tile::template run<Height>(sums, rows, weights, job.matrix.blocks);
+        Tile::template run<Height>(sums, rows, weights, blocks, ahead);
         finish(job, sums, row, Height, panel);
       });
+      ahead.next += share * blocks;
     }
   }
 }

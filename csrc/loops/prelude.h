@@ -8,6 +8,8 @@
 #include "kernels.h"
 
 #define SKERRY_INLINE inline __attribute__((always_inline))
+// A tile needs every register, and gets them only in a function of its own.
+#define SKERRY_TILE __attribute__((noinline))
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
 #define SKERRY_UNROLL _Pragma("GCC unroll 32")
 
