@@ -8,7 +8,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-nanobind_add_module(_kernels NOMINSIZE NOSTRIP
+nanobind_add_module(_kernels NOMINSIZE
   csrc/attention.cpp
   csrc/dispatch.cpp
   csrc/matmul.cpp

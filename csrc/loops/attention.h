@@ -73,14 +73,16 @@ void encode_queries(QueryTile* tiles, const Attention& job, const Queries& queri
   for (Index q = 0; q < count; ++q) {
     QueryTile& tile = tiles[q / kQueryTile];
     const Index r = q % kQueryTile;
-    tile.scales[r] = softmax_scale * encode_head(tile.words[r], job, queries.row[q], queries.head[q]);
+    tile.scales[r] =
+        softmax_scale * encode_head(tile.words[r], job, queries.row[q], queries.head[q]);
   }
 }
 
 // The one inner step: a pair of words from each row, times a pair in each lane of some vectors.
 // Callers use one flat do-while loop around it: given more, GCC keeps two copies of every sum.
 template <int Height, int Width, Index Stride>
-SKERRY_INLINE void add_products(Ints (&sums)[Height][Width], const int16_t (&rows)[kQueryTile][Stride], Index column,
+SKERRY_INLINE void add_products(Ints (&sums)[Height][Width],
+                                const int16_t (&rows)[kQueryTile][Stride], Index column,
                                 const int16_t* vectors) {
   Ints operands[Width];
   SKERRY_UNROLL
@@ -116,12 +118,26 @@ struct BlockWork {
   SKERRY_TILE void score(const QueryTile& queries, Index head_size) {
     for (Index page = first_page; page < end_page; ++page) {
       const PageHead& head = pages[page];
+      const PageHead& next = pages[lesser(page + 1, end_page - 1)];
+      if constexpr (Height < kQueryTile) {
+        for (Index i = 0; i < 3 * kPageSlots; i += 16) prefetch(next.scales->key + i);
+      }
       for (Index slot = 0; slot < kPageSlots; slot += 2 * kLanes) {
         Ints dots[Height][2];
         clear(dots);
         Index i = 0;
         do {
-          add_products(dots, queries.words, i, head.keys + i * kPageSlots + 2 * slot);
+          const Index at = i * kPageSlots + 2 * slot;
+          add_products(dots, queries.words, i, head.keys + at);
+          // A short tile is decoding, and waits on memory: fetch this page's values and the next
+          // keys.
+          if constexpr (Height < kQueryTile) {
+            SKERRY_UNROLL
+            for (Index word = 0; word < 4 * kLanes; word += 32) {
+              prefetch(head.values + at + word);
+              prefetch(next.keys + at + word);
+            }
+          }
         } while ((i += 2) < head_size);
         SKERRY_UNROLL
         for (int v = 0; v < 2; ++v) {

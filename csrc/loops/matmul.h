@@ -10,14 +10,21 @@ namespace {
 constexpr Index kCacheLine = 64;
 
 // The hardware alone fetches weights too late. So while the tiles of one panel run, each of their
-// blocks fetches an even share of the next panel.
+// blocks fetches a share of the next panel. A core gets more from memory in several streams
+// than in one, so it fetches from each quarter of that panel at once.
 struct Lookahead {
-  const uint8_t* next;
-  Index bytes_per_block;
+  static constexpr Index kStreams = 4;
+
+  const uint8_t* panel;
+  Index stream_bytes;
+  Index lines_per_block;
+  Index line;
 
   SKERRY_INLINE void fetch() {
-    for (Index i = 0; i < bytes_per_block; i += kCacheLine) prefetch(next + i);
-    next += bytes_per_block;
+    for (const Index end = line + lines_per_block; line < end; ++line) {
+      prefetch(panel + size_t(line) % kStreams * stream_bytes +
+               size_t(line) / kStreams * kCacheLine);
+    }
   }
 };
 
@@ -28,7 +35,8 @@ struct QuantizedTile {
   static constexpr int kRows = kQuantizedTileRows;
 
   template <int Height>
-  SKERRY_TILE static void run(TileSums out, const Block* rows, const uint8_t* weights, Index blocks, Lookahead ahead) {
+  SKERRY_TILE static void run(TileSums out, const Block* rows, const uint8_t* weights, Index blocks,
+                              Lookahead& ahead) {
     Floats sums[Height][2];
     SKERRY_UNROLL
     for (int r = 0; r < Height; ++r) sums[r][0] = sums[r][1] = splat(0.0f);
@@ -86,7 +94,8 @@ struct FloatTile {
   }
 
   template <int Height>
-  SKERRY_TILE static void run(TileSums out, const Block* rows, const uint8_t* weights, Index blocks, Lookahead ahead) {
+  SKERRY_TILE static void run(TileSums out, const Block* rows, const uint8_t* weights, Index blocks,
+                              Lookahead& ahead) {
     Floats sums[Height][2];
     SKERRY_UNROLL
     for (int r = 0; r < Height; ++r) sums[r][0] = sums[r][1] = splat(0.0f);
@@ -147,17 +156,25 @@ void multiply_tiles(const Matmul& job, Index first_row, Index end_row, Index fir
   alignas(64) float sums[Tile::kRows][kPanel];
   const Index blocks = job.matrix.blocks, panel_bytes = job.matrix.panel_bytes;
   const Index tiles = (end_row - first_row + Tile::kRows - 1) / Tile::kRows;
-  const Index share = (panel_bytes / blocks + tiles - 1) / tiles;
+  const Index columns = job.matrix.gated ? kLanes : kPanel;
+  const Index lines = (panel_bytes + kCacheLine - 1) / kCacheLine;
+  const Index share = (lines + blocks * tiles - 1) / (blocks * tiles);
   for (Index panel = first_panel; panel < end_panel; ++panel) {
     const uint8_t* weights = job.matrix.data + panel * panel_bytes;
-    Lookahead ahead = {weights + (tiles == 1 ? 2048 : panel_bytes), share};
+    Lookahead ahead = {weights + panel_bytes, panel_bytes / Lookahead::kStreams, share, 0};
     for (Index row = first_row; row < end_row; row += Tile::kRows) {
       const auto* rows = prepared_row<typename Tile::Block, Tile::kRows>(job, row);
       with_rows<Tile::kRows>(end_row - row, [&]<int Height>() {
+        // Output rows lie far apart, so these would miss the cache one after another.
+        const float* out = job.out.data + row * job.out.width + panel * columns;
+        for (int r = 0; r < Height; ++r, out += job.out.width) {
+          prefetch(out);
+          prefetch(out + columns - 1);
+        }
         Tile::template run<Height>(sums, rows, weights, blocks, ahead);
         finish(job, sums, row, Height, panel);
       });
-      ahead.next += share * blocks;
+      if (ahead.line >= lines) ahead.lines_per_block = 0;
     }
   }
 }

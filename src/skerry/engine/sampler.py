@@ -55,7 +55,7 @@ class Sampler:
         logits = raw.copy()
         if settings.repetition_penalty != 1:
             seen = np.fromiter((*self._prompt_tokens, *self._counts), np.intp)
-            penalty = settings.repetition_penalty
+            penalty = max(settings.repetition_penalty, 1e-30)  # any less overflows float32
             logits[seen] = np.where(raw[seen] > 0, raw[seen] / penalty, raw[seen] * penalty)
         if settings.presence_penalty or settings.frequency_penalty:
             counts = np.fromiter(self._counts.values(), np.float32)

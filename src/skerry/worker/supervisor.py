@@ -13,6 +13,9 @@ from skerry.options import ModelOptions
 from skerry.request import Prompt, Sampled, SamplerSettings, Submission
 from skerry.worker import wire
 
+# numpy would start a spinning thread for each core, for linear algebra that is never called.
+_WORKER_VARIABLES = {"OPENBLAS_NUM_THREADS": "1"}
+
 
 class Ticket:
     """One request's tokens, as an async iterator that ends when its last choice has."""
@@ -74,7 +77,11 @@ class Supervisor:
         pipe = asyncio.subprocess.PIPE
         command = (sys.executable, "-P", "-m", "skerry.worker.main")
         process = await asyncio.create_subprocess_exec(
-            *command, stdin=pipe, stdout=pipe, **system.own_process_group()
+            *command,
+            stdin=pipe,
+            stdout=pipe,
+            env=os.environ | _WORKER_VARIABLES,
+            **system.own_process_group(),
         )
         try:
             _send(process, wire.Load(os.fsencode(folder), options))
