@@ -20,3 +20,11 @@ class RequestError(SkerryError):
 
 class EngineError(SkerryError):
     """The engine failed on a request that was in order."""
+
+
+class UnavailableError(EngineError):
+    """No request can be served for now: the worker won't start, or the model is closed."""
+
+
+class BusyError(SkerryError):
+    """The queue is full. The same request can succeed later."""

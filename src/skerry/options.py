@@ -11,5 +11,6 @@ Device = Literal["auto", "cpu", "torch:cpu"]
 class ModelOptions(Struct, frozen=True, kw_only=True):
     ctx_size: int | None = None  # one request's window; None is the model's own
     threads: int | None = None  # None is every core that this process may use
+    memory_limit: int | None = None  # bytes for both processes; None is what is free
     quantize: Quantize = "auto"
     device: Device = "auto"

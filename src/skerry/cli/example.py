@@ -14,8 +14,8 @@ def example_command(url: str, *, with_image: bool) -> str:
     content: object = "What is the capital of France?"
     if with_image:
         content = [
-            {"type": "text", "text": "Describe this image in one sentence."},
             {"type": "image_url", "image_url": {"url": _red_circle()}},
+            {"type": "text", "text": "What is in this image?"},
         ]
     body = {"messages": [{"role": "user", "content": content}], "temperature": 0, "max_tokens": 40}
     words = ["curl", f"{url}/v1/chat/completions", "-H", "Content-Type: application/json"]
