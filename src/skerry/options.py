@@ -1,11 +1,18 @@
 """How a model is loaded and run."""
 
+import re
+from decimal import Decimal
 from typing import Literal
 
 from msgspec import Struct
 
+from skerry.errors import ModelError
+
 Quantize = Literal["auto", "none", "q8_0"]
 Device = Literal["auto", "cpu", "torch:cpu"]
+
+_SIZE = re.compile(r"(?P<number>[0-9]*\.?[0-9]+) *(?:(?P<prefix>[kmgt])(?P<binary>i)?)?b?")
+_LEAST_WITHOUT_UNIT = 10**6  # whoever writes less means MB or GB
 
 
 class ModelOptions(Struct, frozen=True, kw_only=True):
@@ -14,3 +21,21 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
     memory_limit: int | None = None  # bytes for both processes; None is what is free
     quantize: Quantize = "auto"
     device: Device = "auto"
+
+
+def parse_size(text: str) -> int:
+    """The bytes in a size such as 6GB, 1.5 GiB or 512Mi."""
+    if "," in text:
+        raise ModelError(f"{text!r} has a comma; write a size like 1.5GB or 1500MB")
+    size = _SIZE.fullmatch(text.strip().lower())
+    if not size:
+        raise ModelError(f"{text!r} is not a size like 6GB, 520MB or 1.5GiB")
+    number = Decimal(size["number"])
+    if not number:
+        raise ModelError("the size must be more than zero")
+    if size["prefix"]:
+        number *= (1024 if size["binary"] else 1000) ** ("kmgt".index(size["prefix"]) + 1)
+    elif number < _LEAST_WITHOUT_UNIT:
+        digits = size["number"]
+        raise ModelError(f"{text!r} counts bytes; add a unit, as in {digits}GB or {digits}MB")
+    return int(number)

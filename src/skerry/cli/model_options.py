@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from skerry.options import Device, Quantize
+from skerry.errors import ModelError
+from skerry.options import Device, Quantize, parse_size
+
+
+def _size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except ModelError as error:
+        raise typer.BadParameter(str(error)) from None
+
 
 ModelArgument = Annotated[
     str | None,
@@ -35,6 +44,15 @@ ThreadsOption = Annotated[
         min=1,
         metavar="N",
         help="Threads for the model. By default, one for each core.",
+    ),
+]
+MemoryLimitOption = Annotated[
+    int | None,
+    typer.Option(
+        envvar="SKERRY_MEMORY_LIMIT",
+        parser=_size,
+        metavar="SIZE",
+        help="The most memory to use, such as 6GB. By default, what is free.",
     ),
 ]
 QuantizeOption = Annotated[

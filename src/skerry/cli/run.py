@@ -52,6 +52,7 @@ def run(
     ] = None,
     ctx_size: shared.CtxSizeOption = None,
     threads: shared.ThreadsOption = None,
+    memory_limit: shared.MemoryLimitOption = None,
     quantize: shared.QuantizeOption = "auto",
     device: shared.DeviceOption = "auto",
 ) -> None:
@@ -61,7 +62,13 @@ def run(
     from skerry.python_api.blocking import BlockingModel
 
     name = shared.chosen_model(model, model_option)
-    options = ModelOptions(ctx_size=ctx_size, threads=threads, quantize=quantize, device=device)
+    options = ModelOptions(
+        ctx_size=ctx_size,
+        threads=threads,
+        memory_limit=memory_limit,
+        quantize=quantize,
+        device=device,
+    )
     sampling = Sampling(temperature=temp, max_tokens=max_tokens, seed=seed)
     images = [read_image(reference) for reference in image or ()]
     question = prompt if sys.stdin.isatty() else _with_piped_text(prompt)

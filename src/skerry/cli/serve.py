@@ -49,12 +49,19 @@ def serve(
     ] = None,
     ctx_size: shared.CtxSizeOption = None,
     threads: shared.ThreadsOption = None,
+    memory_limit: shared.MemoryLimitOption = None,
     quantize: shared.QuantizeOption = "auto",
     device: shared.DeviceOption = "auto",
 ) -> None:
     """Serve a model over an OpenAI-compatible HTTP API."""
     name = shared.chosen_model(model, model_option)
-    options = ModelOptions(ctx_size=ctx_size, threads=threads, quantize=quantize, device=device)
+    options = ModelOptions(
+        ctx_size=ctx_size,
+        threads=threads,
+        memory_limit=memory_limit,
+        quantize=quantize,
+        device=device,
+    )
     with _listen(host, port) as listener:  # first, so that a busy port is told at once
         asyncio.run(_serve(listener, name, options, allow_private_urls, media_root))
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from skerry.api.decoding import convert
 from skerry.api.openai.messages import ChatMessage, to_messages
 from skerry.errors import ModelError, RequestError
-from skerry.options import Device, ModelOptions, Quantize
+from skerry.options import Device, ModelOptions, Quantize, parse_size
 from skerry.python_api.blocking import BlockingModel
 from skerry.python_api.images import ImageLike, to_image
 from skerry.request import Delta, Finish, FinishReason, Message, Request, Sampling, Usage
@@ -54,10 +54,17 @@ class Model:
         *,
         ctx_size: int | None = None,
         threads: int | None = None,
+        memory_limit: int | str | None = None,
         quantize: Quantize = "auto",
         device: Device = "auto",
     ) -> None:
-        given = {"ctx_size": ctx_size, "threads": threads, "quantize": quantize, "device": device}
+        given = {
+            "ctx_size": ctx_size,
+            "threads": threads,
+            "memory_limit": None if memory_limit is None else parse_size(str(memory_limit)),
+            "quantize": quantize,
+            "device": device,
+        }
         try:
             options = convert(given, ModelOptions)
         except RequestError as error:
