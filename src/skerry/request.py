@@ -48,6 +48,7 @@ class Request(Struct, frozen=True):
 
     prompt: tuple[Message, ...] | str
     sampling: Sampling = Sampling()
+    trim: bool = False  # drop the oldest turns of a conversation that is too long for the window
 
 
 # What a door gets back.
@@ -78,6 +79,7 @@ class Usage(Struct, frozen=True):
     prompt_tokens: int
     cached_tokens: int
     completion_tokens: int
+    trimmed_messages: int = 0
 
 
 Event = Delta | Finish | Usage

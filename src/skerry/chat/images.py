@@ -68,6 +68,10 @@ def with_first_images(messages: Sequence[Message], count: int) -> list[Message]:
     ]
 
 
+def largest_image_pixels(processor: Processor, capacity: int) -> int:
+    return max(capacity - processor.tiling_bytes(4000, 3000), 0) // 8
+
+
 async def read_file(attachment: Attachment, policy: MediaPolicy) -> ImageFile:
     """Decodes no pixels."""
     with _blaming(attachment.name):

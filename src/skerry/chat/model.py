@@ -1,21 +1,26 @@
 """A running model, as every door sees it: a request in, a stream of events out."""
 
 import asyncio
-import threading
-from concurrent.futures import Future
-from pathlib import Path
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 
+from skerry.chat import costs
+from skerry.chat.allowance import Allowance
+from skerry.chat.loading import load_beside
 from skerry.chat.prompt import PromptBuilder
 from skerry.chat.reply import Reply
 from skerry.chat.sampling import check_sampling, sampler_settings
+from skerry.chat.shares import divide
 from skerry.chat.stops import StopString
-from skerry.checkpoints.checkpoint import Checkpoint
 from skerry.checkpoints.config import ModelConfig
-from skerry.checkpoints.hub import find_model
+from skerry.errors import BusyError
 from skerry.media.sources import MediaPolicy
 from skerry.options import ModelOptions
 from skerry.request import Request, Sampling
 from skerry.worker.supervisor import Supervisor
+
+QUEUE_LIMIT = 128
+_SHORTEST_CAP = 256  # tokens: a reply that memory would cut shorter is refused
 
 
 class ChatModel:
@@ -28,9 +33,13 @@ class ChatModel:
         media: MediaPolicy,
     ) -> None:
         self.name = name
-        self.context_length = supervisor.context_length
-        self.reads_images = prompts.reads_images
+        self.context_length = supervisor.plan.context_length
+        self.reads_images = prompts.processor is not None
         self.supervisor = supervisor
+        self.allowance = Allowance(divide(supervisor.plan, prompts.processor), supervisor)
+        self.max_body_bytes = self.allowance.shares.max_body_bytes
+        self.queue_limit = QUEUE_LIMIT
+        self.queued = 0  # requests being received, and replies that have not ended
         self._config = config
         self._prompts = prompts
         self._media = media
@@ -38,47 +47,69 @@ class ChatModel:
     @classmethod
     async def start(cls, model: str, options: ModelOptions, media: MediaPolicy) -> "ChatModel":
         """Raises ModelError, and then leaves no worker behind."""
-        checkpoint = Checkpoint.open(await _find(model))
-        worker = asyncio.create_task(Supervisor.start(checkpoint.folder, options))
-        try:
-            prompts = await asyncio.to_thread(PromptBuilder, checkpoint)
-            return cls(model, checkpoint.config, prompts, await worker, media)
-        except BaseException:
-            worker.cancel()
-            (outcome,) = await asyncio.gather(worker, return_exceptions=True)
-            if isinstance(outcome, Supervisor):
-                await outcome.close()
-            raise
+        checkpoint, prompts, supervisor = await load_beside(Supervisor.start, model, options)
+        return cls(model, checkpoint.config, prompts, supervisor, media)
+
+    @asynccontextmanager
+    async def receiving(self, body_bytes: int) -> AsyncIterator[None]:
+        """Waits for memory for a body. Read, parse and submit it inside, and then drop it."""
+        if self.queued >= self.queue_limit:
+            raise BusyError(f"the queue is full, with {self.queued} requests under way")
+        with ExitStack() as held:
+            self._join_queue(held)
+            await self.allowance.take_for_body(held, body_bytes)
+            yield
 
     async def submit(self, request: Request) -> Reply:
-        """Any RequestError is raised here, before the reply begins."""
-        stops = await asyncio.to_thread(self._checked_stops, request.sampling)
-        prompt = await self._prompts.build(request.prompt, self.context_length, self._media)
-        vocabulary = self._prompts.vocabulary
-        room = self.context_length - len(prompt.tokens)
-        settings = sampler_settings(request, self._config, vocabulary.eos, room)
-        ticket = self.supervisor.submit(prompt, settings, request.sampling.n)
-        drop_space = not isinstance(request.prompt, str) and self._prompts.spaces_replies
-        return Reply(ticket, vocabulary, stops, drop_first_space=drop_space)
+        """Any RequestError is raised here. The reply holds memory until it ends or is closed."""
+        asked, vocabulary = request.sampling, self._prompts.vocabulary
+        check_sampling(asked, self._config.decoder.vocab_size)
+        with ExitStack() as held:
+            draft = await self._prompts.draft(
+                request, self.context_length, self._media, self.allowance, held
+            )
+            room = self._room_for_reply(asked, draft.length)
+            settings = sampler_settings(request, self._config, vocabulary.eos, room)
+            await self.allowance.take(
+                held,
+                self.allowance.replies,
+                costs.reply(asked, draft.length, settings.max_tokens),
+                f"a reply of {settings.max_tokens} tokens with this n and these logprobs",
+            )
+            stops = await asyncio.to_thread(_stop_strings, asked) if asked.stop else []
+            prompt = draft.prompt()
+            held.callback(prompt.media.clear)  # a caller may keep the reply after its end
+            ticket = self.supervisor.submit(prompt, settings, asked.n)
+            self._join_queue(held)
+            drop_space = not isinstance(request.prompt, str) and self._prompts.spaces_replies
+            return Reply(
+                ticket,
+                vocabulary,
+                stops,
+                drop_first_space=drop_space,
+                trimmed_messages=draft.trimmed_messages,
+                on_end=held.pop_all().close,
+            )
 
     async def close(self) -> None:
         await self.supervisor.close()
 
-    def _checked_stops(self, sampling: Sampling) -> list[StopString]:
-        check_sampling(sampling, self._config.decoder.vocab_size)
-        return [StopString(text) for text in sampling.stop]
+    def _room_for_reply(self, asked: Sampling, prompt_tokens: int) -> int:
+        """With no max_tokens, many choices or logprobs may fill their memory before the window."""
+        room = self.context_length - prompt_tokens
+        if asked.max_tokens is not None:
+            return room
+        spare = self.allowance.replies.capacity - costs.reply(asked, prompt_tokens, 0)
+        affordable = spare // costs.output_step(asked)
+        return min(room, max(affordable, _SHORTEST_CAP, asked.min_tokens or 0))
+
+    def _join_queue(self, held: ExitStack) -> None:
+        self.queued += 1
+        held.callback(self._leave_queue)
+
+    def _leave_queue(self) -> None:
+        self.queued -= 1
 
 
-async def _find(model: str) -> Path:
-    """On a daemon thread: Python waits for a pool's threads, so Ctrl-C would not end a download."""
-    found: Future[Path] = Future()
-    found.set_running_or_notify_cancel()
-
-    def find() -> None:
-        try:
-            found.set_result(find_model(model))
-        except Exception as error:
-            found.set_exception(error)
-
-    threading.Thread(target=find, name="skerry-download", daemon=True).start()
-    return await asyncio.wrap_future(found)
+def _stop_strings(asked: Sampling) -> list[StopString]:
+    return [StopString(text) for text in asked.stop]

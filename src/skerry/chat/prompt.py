@@ -14,9 +14,16 @@ from skerry.checkpoints.vocabulary import read_vocabulary
 from skerry.errors import ModelError, RequestError
 from skerry.media.sources import MediaPolicy
 from skerry.models.processor import Processor, processor_for
-from skerry.request import Message, Prompt, Span
+from skerry.request import Message, Prompt, Request, Span
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Draft:
+    def __init__(self, prompt: Prompt) -> None:
+        self.length = len(prompt.tokens)
+        self.trimmed_messages = 0
+        self.prompt = lambda: prompt
 
 
 class PromptBuilder:
@@ -30,6 +37,13 @@ class PromptBuilder:
             raise ModelError(f"the tokenizer has no special token {marker} to stand for an image")
         source = vocabulary.chat_template
         self._template = ChatTemplate(source, vocabulary.named_tokens, marker) if source else None
+
+    @property
+    def processor(self) -> Processor | None:
+        return self._processor
+
+    async def draft(self, request: Request, window: int, media: MediaPolicy, *_: object) -> "Draft":
+        return Draft(await self.build(request.prompt, window, media))
 
     @property
     def reads_images(self) -> bool:

@@ -1,7 +1,7 @@
 """The engine's tokens, as the events that every door reads."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from skerry.chat.detokenizer import Detokenizer
 from skerry.chat.stops import StopFilter, StopString
@@ -20,8 +20,12 @@ class Reply:
         stops: Sequence[StopString],
         *,
         drop_first_space: bool,
+        trimmed_messages: int = 0,
+        on_end: Callable[[], None] | None = None,
     ) -> None:
+        self.trimmed_messages = trimmed_messages
         self._ticket = ticket
+        self._on_end = on_end
         self._prompt_tokens = len(ticket.submission.prompt.tokens)
         self._unfinished = {
             index: _Choice(vocabulary, stops, drop_first_space)
@@ -35,14 +39,24 @@ class Reply:
         return self
 
     async def __anext__(self) -> Event:
-        while not self._events:
-            self._take(await anext(self._ticket))
-        return self._events.popleft()
+        try:
+            while not self._events:
+                self._take(await anext(self._ticket))
+        except Exception:
+            self.close()
+            raise
+        event = self._events.popleft()
+        if isinstance(event, Usage):
+            self.close()
+        return event
 
     def close(self) -> None:
         """Cancels whatever is still being generated."""
         self._ticket.close()
         self._events.clear()
+        on_end, self._on_end = self._on_end, None
+        if on_end:
+            on_end()
 
     def _take(self, sampled: Sampled) -> None:
         self._completion_tokens += 1
@@ -53,8 +67,8 @@ class Reply:
                 self._ticket.end_choice(event.choice)
                 del self._unfinished[event.choice]
         if not self._unfinished:
-            usage = Usage(self._prompt_tokens, self._cached_tokens, self._completion_tokens)
-            self._events.append(usage)
+            counts = self._prompt_tokens, self._cached_tokens, self._completion_tokens
+            self._events.append(Usage(*counts, self.trimmed_messages))
 
 
 class _Choice:

@@ -16,12 +16,21 @@ class Processor(Protocol):
     marker: str  # the control token that stands for an image, and then for a tile's positions
     tile_tokens: int
     tile_cost: int
+    tile_bytes: int  # the memory that one tile holds
 
     def layout(self, width: int, height: int) -> str:
         """The text that replaces an image's marker. It holds one marker for each tile."""
 
-    def tiles(self, image: Image.Image) -> Iterator[tuple[bytes, Pixels]]:
-        """Each tile's digest and pixels, in the layout's order."""
+    def tiles(
+        self, image: Image.Image, full_size: tuple[int, int] | None = None
+    ) -> Iterator[tuple[bytes, Pixels]]:
+        """Each tile's digest and pixels, in the layout's order.
+
+        `full_size` is what the layout was made for, if the image was decoded at a smaller scale.
+        """
+
+    def tiling_bytes(self, width: int, height: int) -> int:
+        """The most memory that `tiles` takes, beside the image and the tiles themselves."""
 
 
 def processor_for(config: ModelConfig) -> Processor | None:

@@ -19,6 +19,10 @@ _MAX_EDGE = 4096  # the reference's cap on `longest_edge`
 # need gigabytes. Pillow first averages blocks of an edge that shrinks by twice this or more.
 _REDUCING_GAP = 256
 
+_PIXEL_BYTES = 4  # as Pillow holds RGB
+_EDGE_BYTES = 64  # a filter's table, and a pointer to each row
+_TILE_OVERHEAD_BYTES = 4608  # its last page, and the objects that name it
+
 
 class Idefics3Processor:
     marker = "<image>"
@@ -26,6 +30,7 @@ class Idefics3Processor:
     def __init__(self, vision: VisionConfig) -> None:
         self.tile_tokens = vision.tile_tokens
         self.tile_cost = vision.tile_patches
+        self.tile_bytes = 3 * vision.tile_size**2 + _TILE_OVERHEAD_BYTES
         self._vision = vision
         self._settings = msgspec.json.encode(vision)  # the tile's shape among them
 
@@ -43,10 +48,12 @@ class Idefics3Processor:
         )
         return "\n".join([*lines, "", overview])
 
-    def tiles(self, image: Image.Image) -> Iterator[tuple[bytes, Pixels]]:
+    def tiles(
+        self, image: Image.Image, full_size: Size | None = None
+    ) -> Iterator[tuple[bytes, Pixels]]:
         # One resize would be quicker, but the model was trained on this chain of them.
         side = self._vision.tile_size
-        image = self._resize(image, self._scaled(image.size))
+        image = self._resize(image, self._scaled(full_size or image.size))
         columns, rows = self._grid(image.size)
         if columns * rows > 1:
             image = self._resize(image, (columns * side, rows * side))
@@ -54,6 +61,18 @@ class Idefics3Processor:
                 for left in range(0, image.width, side):
                     yield self._tile(image.crop((left, top, left + side, top + side)))
         yield self._tile(self._resize(image, (side, side)))
+
+    def tiling_bytes(self, width: int, height: int) -> int:
+        side = self._vision.tile_size
+        scaled = self._scaled((width, height))
+        columns, rows = self._grid(scaled)
+        grid = columns * side, rows * side
+        peak = max(
+            _resizing_bytes((width, height), scaled),
+            _PIXEL_BYTES * math.prod(scaled) + _resizing_bytes(scaled, grid),
+            _PIXEL_BYTES * math.prod(grid) + _resizing_bytes(grid, (side, side)),
+        )
+        return peak + 2 * self.tile_bytes
 
     def _scaled(self, size: Size) -> Size:
         edge = self._vision.longest_edge
@@ -87,6 +106,18 @@ class Idefics3Processor:
         digest = hashlib.sha256(self._settings)
         digest.update(pixels.data)
         return digest.digest(), pixels
+
+
+def _resizing_bytes(source: Size, target: Size) -> int:
+    """Pillow resizes one axis into an image of its own, and then the other."""
+    if source == target:
+        return 0
+    width, height = (
+        min(edge, 2 * _REDUCING_GAP * new) for edge, new in zip(source, target, strict=True)
+    )
+    reduced = 0 if (width, height) == source else width * height
+    between = max(target[0] * height, width * target[1])
+    return _PIXEL_BYTES * (reduced + between + math.prod(target)) + _EDGE_BYTES * (width + height)
 
 
 def _with_longest_edge(size: Size, edge: int) -> Size:

@@ -1,0 +1,33 @@
+"""The bytes that text takes in the front. tests/chat/test_costs.py holds these to measurements."""
+
+from skerry.request import Sampling
+
+BODY_COPIES = 4  # raw, parsed and decoded forms
+
+PIECE_CHARACTERS = 2048  # long text is counted a piece at a time
+COUNTING = 3_000_000
+
+PROMPT_TOKEN = 48
+OUTPUT_TOKEN = 320  # as an id, and as an event that waits to be read or is kept for one JSON reply
+_LOGPROB = 800
+_CHOICE = 4000
+_STOP_CHARACTER = 48
+_BIAS = 160
+
+
+def tokenising(text_bytes: int, tokens: int) -> int:
+    """Templating included."""
+    return 120 * text_bytes + 500 * tokens
+
+
+def reply(asked: Sampling, prompt_tokens: int, max_tokens: int) -> int:
+    """What a request holds, apart from tiles, until its reply ends."""
+    settings = _STOP_CHARACTER * sum(map(len, asked.stop)) + _BIAS * len(asked.logit_bias)
+    output = asked.n * _CHOICE + max_tokens * output_step(asked)
+    return settings + PROMPT_TOKEN * prompt_tokens + output
+
+
+def output_step(asked: Sampling) -> int:
+    """For one more token of every choice."""
+    logprobs = 0 if asked.top_logprobs is None else 1 + asked.top_logprobs
+    return asked.n * (OUTPUT_TOKEN + _LOGPROB * logprobs)
