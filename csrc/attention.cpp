@@ -13,7 +13,8 @@ Index head_bytes(Index head_size) {
   return kPageSlots * Index(words * sizeof(int16_t) + 3 * sizeof(float));
 }
 
-void attend_by_blocks(Context& context, const Attention& job, const std::vector<QueryRun>& runs) {
+// Returns false, with nothing done, if the blocks' partial results would take too much memory.
+bool attend_by_blocks(Context& context, const Attention& job, const std::vector<QueryRun>& runs) {
   struct Task {
     const QueryRun* run;
     Index block;
@@ -27,6 +28,7 @@ void attend_by_blocks(Context& context, const Attention& job, const std::vector<
       floats += run.count * (job.cache.padded_size + kHeadAlign);
     }
   }
+  if (floats * Index(sizeof(float)) > kAttentionScratchBytes) return false;
   float* partials = context.shared.get<float>(floats);
   context.pool.run(std::ssize(tasks), [&](Index index, Index) {
     const Task& task = tasks[index];
@@ -37,6 +39,7 @@ void attend_by_blocks(Context& context, const Attention& job, const std::vector<
       context.kernels.merge_blocks(job, *task.run, partials + task.offset);
     }
   }
+  return true;
 }
 
 }  // namespace
@@ -129,9 +132,8 @@ void Batch::attend(Context& context, Rows out, Rows qkv, const PagedLayer& cache
 
   const std::vector<QueryRun> runs = query_runs(job);
   const Index threads = context.pool.threads();
-  if (threads > 1 && std::ssize(runs) < kRunsPerThread * threads) {
-    return attend_by_blocks(context, job, runs);
-  }
+  const bool few_runs = threads > 1 && std::ssize(runs) < kRunsPerThread * threads;
+  if (few_runs && attend_by_blocks(context, job, runs)) return;
   // Later rows see more keys. Taking them first leaves the short tasks for the end.
   context.pool.run(std::ssize(runs), [&](Index task, Index) {
     context.kernels.attend(job, runs[runs.size() - 1 - task]);

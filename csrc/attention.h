@@ -8,6 +8,9 @@
 
 namespace skerry {
 
+// The most scratch memory that attention takes, however long the sequences.
+constexpr Index kAttentionScratchBytes = 4 << 20;
+
 // The bytes of one layer's part of a page.
 Index layer_page_bytes(Index kv_heads, Index head_size);
 

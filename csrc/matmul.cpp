@@ -13,6 +13,15 @@ constexpr Index kLeastTaskWeightBytes = 16 * 1024;
 
 Index value_bytes(Format format) { return format == Format::kF32 ? 4 : 2; }
 
+Index tile_rows(const Kernels& kernels, Format format) {
+  return format == Format::kQ8 ? kernels.quantized_tile_rows : kernels.float_tile_rows;
+}
+
+Index prepared_row_bytes(Format format, Index inputs) {
+  const Index block = format == Format::kQ8 ? sizeof(QuantizedBlock) : kBlock * sizeof(float);
+  return divide_up(inputs, kBlock) * block;
+}
+
 PackedMatrix layout(const Kernels& kernels, Format format, Index rows, Index inputs, bool gated) {
   require(rows > 0 && inputs > 0 && (!gated || rows % 2 == 0), "not the shape of a matrix");
   const Index panel = 2 * kernels.lanes;
@@ -33,6 +42,10 @@ PackedMatrix layout(const Kernels& kernels, Format format, Index rows, Index inp
 Index Matrix::bytes(const Kernels& kernels, Format format, Index rows, Index inputs, bool gated) {
   const PackedMatrix packed = layout(kernels, format, rows, inputs, gated);
   return packed.panels * packed.panel_bytes;
+}
+
+Index Matrix::scratch_bytes(const Kernels& kernels, Format format, Index rows, Index inputs) {
+  return round_up(rows, tile_rows(kernels, format)) * prepared_row_bytes(format, inputs);
 }
 
 Matrix::Matrix(const Kernels& kernels, Format format, Index rows, Index inputs, bool gated,
@@ -81,11 +94,10 @@ void Matrix::multiply(Context& context, Rows out, Rows x, const Norm* norm, Acti
           "wrong output shape");
   if (x.count == 0) return;
 
-  const bool quantized = packed_.format == Format::kQ8;
-  const Index tile = quantized ? kernels_.quantized_tile_rows : kernels_.float_tile_rows;
-  const Index row_bytes =
-      packed_.blocks * (quantized ? sizeof(QuantizedBlock) : kBlock * sizeof(float));
-  uint8_t* prepared = context.shared.get<uint8_t>(round_up(x.count, tile) * row_bytes);
+  const Index tile = tile_rows(kernels_, packed_.format);
+  const Index row_bytes = prepared_row_bytes(packed_.format, x.width);
+  uint8_t* prepared =
+      context.shared.get<uint8_t>(scratch_bytes(kernels_, packed_.format, x.count, x.width));
   const Matmul job = {packed_, prepared, out, activation, accumulate};
 
   context.for_rows(x.count, x.width, tile, [&](Index row, float* normed) {

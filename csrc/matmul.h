@@ -13,6 +13,9 @@ class Matrix {
   // `rows` counts both halves of a gated matrix.
   static Index bytes(const Kernels& kernels, Format format, Index rows, Index inputs, bool gated);
 
+  // What `multiply` needs for this many rows of input.
+  static Index scratch_bytes(const Kernels& kernels, Format format, Index rows, Index inputs);
+
   // The storage is the caller's, and all zeros.
   Matrix(const Kernels& kernels, Format format, Index rows, Index inputs, bool gated,
          std::span<uint8_t> storage, std::span<const float> bias);

@@ -119,6 +119,11 @@ void bind_operations(nb::class_<Context>& context) {
   context
       .def("__init__", [](Context* self, const std::string& isa,
                           Index threads) { new (self) Context(kernels_named(isa), threads); })
+      .def("progress", [](const Context& self) { return self.pool.progress(); })
+      .def("matmul_scratch_bytes",
+           [](const Context& self, Format format, Index rows, Index inputs) {
+             return Matrix::scratch_bytes(self.kernels, format, rows, inputs);
+           })
       .def("matrix_bytes",
            [](const Context& self, Format format, Index rows, Index inputs, bool gated) {
              return Matrix::bytes(self.kernels, format, rows, inputs, gated);
@@ -189,7 +194,7 @@ void bind_sampling(nb::class_<Context>& context) {
 
 NB_MODULE(_kernels, m) {
   using namespace skerry;
-  m.attr("PAGE_SLOTS") = kPageSlots;
+  m.attr("ATTENTION_SCRATCH_BYTES") = kAttentionScratchBytes;
   m.attr("MAX_HEAD_SIZE") = kMaxHeadSize;
   m.def("layer_page_bytes", layer_page_bytes);
   m.def("supported_isas", [] {

@@ -56,6 +56,12 @@ void Pool::stop() {
   for (std::thread& helper : helpers_) helper.join();
 }
 
+Index Pool::progress() const {
+  Index tasks = 0;
+  for (const Run& run : runs_) tasks += run.finished.load(std::memory_order_relaxed);
+  return tasks;
+}
+
 void Pool::share(Job job) {
   job_ = job;
   unfinished_.store(job.tasks, std::memory_order_relaxed);
@@ -82,6 +88,7 @@ void Pool::take_tasks(Index thread) {
     for (Index left; (left = unclaimed.load(std::memory_order_relaxed)) > 0;) {
       if (unclaimed.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) {
         job_.call(job_.body, run_start(owner + 1) - left, thread);
+        runs_[thread].count_task();
         ++finished;
       }
     }

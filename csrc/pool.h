@@ -23,11 +23,17 @@ class Pool {
 
   Index threads() const { return Index(runs_.size()); }
 
+  // Tasks finished so far. Any thread may ask, to tell a long operation from a stuck one.
+  Index progress() const;
+
   // Calls body(task, thread) once for each task. The body must not throw.
   template <class Body>
   void run(Index tasks, const Body& body) {
     if (tasks <= 1 || helpers_.empty()) {
-      for (Index task = 0; task < tasks; ++task) body(task, 0);
+      for (Index task = 0; task < tasks; ++task) {
+        body(task, 0);
+        runs_[0].count_task();
+      }
       return;
     }
     const auto call = [](const void* erased, Index task, Index thread) {
@@ -47,6 +53,11 @@ class Pool {
   // end.
   struct alignas(64) Run {
     std::atomic<Index> unclaimed{0};
+    std::atomic<Index> finished{0};  // by this run's thread, which alone writes it
+
+    void count_task() {
+      finished.store(finished.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    }
   };
 
   Index run_start(Index thread) const { return (job_.tasks * thread + threads() - 1) / threads(); }

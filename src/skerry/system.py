@@ -1,9 +1,12 @@
 """Every call that is particular to an operating system."""
 
 import contextlib
+import ctypes
 import math
 import mmap
 import os
+import platform
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -48,6 +51,37 @@ def free_memory() -> int:
             )
             free = min(free, int(limit[0]) - int(used[0]) + file_cache)
     return max(free, 0)
+
+
+def resident_memory() -> int:
+    return psutil.Process().memory_info().rss
+
+
+def private_memory() -> int:
+    """Resident memory, less the libraries that this process shares with others."""
+    return psutil.Process().memory_full_info().uss
+
+
+def return_freed_memory() -> None:
+    """Left alone, glibc keeps freed blocks of up to 32 MB, in a separate heap for each thread."""
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # from malloc.h
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_threshold, 2**19)
+        mallopt(trim_threshold, 2**20)
+        mallopt(arena_max, 2)
+
+
+def die_with_parent() -> None:
+    """A closed pipe is not enough for a process that is stopped or stuck."""
+    if sys.platform == "linux":
+        set_parent_death_signal = 1  # from linux/prctl.h
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+
+
+def was_killed(status: int) -> bool:
+    """Whether a process ended as it does when the system is out of memory."""
+    return sys.platform != "win32" and status == -signal.SIGKILL
 
 
 def own_process_group() -> dict[str, Any]:

@@ -19,7 +19,9 @@ KERNELS = Context(supported_isas()[0], 1)
 
 def sampler(prompt=(0,), output=(), choice=0, **settings):
     made = submission(0, Prompt(list(prompt)), **{"max_tokens": 10**6} | settings)
-    return Sampler(KERNELS, replace(made, outputs={choice: list(output)}), choice)
+    return Sampler(
+        KERNELS, replace(made, outputs={choice: list(output)}), choice, np.array(prompt, np.int32)
+    )
 
 
 def draws(sampler, logits, count):

@@ -52,6 +52,7 @@ class Machine:
         self.encoded = set()
         self.encodings = 0
         self.wanted = {}
+        self.extra_pages = limits.extra_pages
 
     def add(self, sequence, outputs=1):
         self.wanted[sequence] = len(sequence.tokens) + outputs
@@ -61,6 +62,10 @@ class Machine:
     def remove(self, sequence):
         del self.wanted[sequence]
         self.scheduler.remove(sequence)
+
+    def hold_back(self, step_tokens, extra_pages):
+        self.extra_pages = min(extra_pages, self.limits.extra_pages)
+        self.scheduler.hold_back(step_tokens, self.extra_pages)
 
     def finish(self):
         while self.wanted:
@@ -96,7 +101,9 @@ class Machine:
 
         held = {page for sequence in scheduler.running for page in sequence.pages}
         assert scheduler.pool.held == len(held)
-        assert all(0 <= page < limits.pages for page in held)
+        assert len(held) <= limits.pages
+        assert all(0 <= page < limits.pages + limits.extra_pages for page in held)
+        assert len({page for page, _ in self.slots}) <= limits.pages + self.extra_pages
         assert scheduler.pool.idle <= limits.idle_pages
         in_use = len(scheduler.running) * LONGEST_SPAN
         assert scheduler.encoder_cache.size <= max(limits.encoder_positions, in_use)
@@ -146,6 +153,7 @@ limit_changes = st.fixed_dictionaries(
     {
         "page_size": st.sampled_from([1, 4, 7]),
         "idle_pages": st.sampled_from([0, 3, 1000]),
+        "extra_pages": st.sampled_from([0, 5]),
         "encoder_positions": st.sampled_from([0, 10, 1000]),
         "sequences": st.integers(1, 6),
         "step_tokens": st.integers(LONGEST_SPAN, 24),
@@ -169,6 +177,8 @@ def test_any_load_is_served_and_leaks_nothing(arrivals, changes, spare_pages):
                 machine.add(sequence, arrival.outputs)
             if time == arrival.cancel_time and sequence in machine.wanted:
                 machine.remove(sequence)
+        if time % 7 == 6:
+            machine.hold_back(1 + time % LONGEST_SPAN, time % 6)
         if machine.wanted:
             machine.step()
         time += 1
@@ -178,7 +188,8 @@ def test_any_load_is_served_and_leaks_nothing(arrivals, changes, spare_pages):
         assert arrival.cancel_time is not None or len(sequence.tokens) == length
     scheduler = machine.scheduler
     assert not scheduler.running and not scheduler.waiting
-    assert sorted(scheduler.pool.allocate() for _ in range(pages)) == list(range(pages))
+    assert scheduler.pool.available == pages
+    assert len({scheduler.pool.allocate() for _ in range(pages)}) == pages
 
 
 @settings(max_examples=200)

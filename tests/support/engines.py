@@ -27,6 +27,8 @@ LIMITS = Limits(
     step_encoder_cost=1,
 )
 
+PIXELS = {}  # of every submission that has been run, as the front would hold them
+
 
 class Loaded:
     """A network that is loaded once, for any number of engines with empty caches."""
@@ -42,7 +44,7 @@ class Loaded:
 
     def engine(self, **changes):
         limits = replace(LIMITS, **changes)
-        return Engine(self.runner(limits), limits)
+        return Engine(self.runner(limits), limits, lambda _, digest: PIXELS[digest])
 
     def teacher_forced(self, prompt, answer):
         """The logits before each token of the answer, which is fed as if it were being sampled."""
@@ -70,6 +72,7 @@ def submission(request, prompt, choices=1, **settings):
 def run(engine, *submissions):
     """The tokens of each request and choice."""
     for each in submissions:
+        PIXELS.update(each.prompt.media)
         engine.submit(each)
     results = {}
     while engine.busy:

@@ -25,11 +25,11 @@ def test_an_image_is_encoded_once_and_only_for_itself(tmp_path):
 
     async def scenario(model):
         async def ask(*messages):
-            before = model.supervisor.encoded
+            before = model.supervisor.stats.encoded
             reply = await model.submit(Request(messages, Sampling(max_tokens=10)))
             events = [event async for event in reply]
             text = "".join(event.text for event in events if isinstance(event, Delta))
-            return model.supervisor.encoded - before, events[-1].cached_tokens, text
+            return model.supervisor.stats.encoded - before, events[-1].cached_tokens, text
 
         encoded, cached, answer = await ask(question)
         assert (encoded, cached) == (1, 0)

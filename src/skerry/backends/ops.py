@@ -1,5 +1,6 @@
 """The operations that a model is written against. Tensors are opaque to it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
@@ -38,6 +39,11 @@ class StoredTensor(Protocol):
         """The whole tensor, in its own shape."""
 
 
+def stacked_shape(parts: Sequence[StoredTensor]) -> tuple[int, int]:
+    """The rows and inputs of the matrix that these parts make."""
+    return sum(part.shape[0] for part in parts), math.prod(parts[0].shape[1:])
+
+
 @dataclass(frozen=True)
 class AttentionShape:
     heads: int
@@ -71,10 +77,37 @@ class Cache(Protocol):
         """Give a page's memory back to the system."""
 
 
+class Costs(Protocol):
+    """The bytes that a backend would take, for a plan made before anything is loaded."""
+
+    @property
+    def frees_pages(self) -> bool:
+        """Whether discarding a page really gives its memory back."""
+
+    def matrix(self, parts: Sequence[StoredTensor], *, gated: bool) -> int: ...
+
+    def matmul(self, parts: Sequence[StoredTensor], rows: int) -> int:
+        """The most that is needed for a moment, to load the matrix or to multiply by it."""
+
+    def page(self, shape: AttentionShape, layers: int) -> int: ...
+
+    def attention_per_slot(self, shape: AttentionShape, rows: int) -> int:
+        """What attention needs for a moment, for each slot of the longest sequence."""
+
+    def overhead(self, held: int) -> int:
+        """All the rest, when this many bytes of weights and buffers are held."""
+
+
 class Ops(Protocol):
     @property
     def description(self) -> str:
         """The device and kernels in use, for people."""
+
+    @property
+    def costs(self) -> Costs: ...
+
+    def progress(self) -> int:
+        """A count that rises for as long as work gets done. Any thread may ask."""
 
     # Loading.
 
@@ -85,8 +118,6 @@ class Ops(Protocol):
 
     def norm(self, weight: Floats, bias: Floats | None, eps: float) -> Norm:
         """LayerNorm if there is a bias, RMSNorm if not."""
-
-    def page_bytes(self, shape: AttentionShape, layers: int) -> int: ...
 
     def cache(self, shape: AttentionShape, layers: int, pages: int) -> Cache: ...
 

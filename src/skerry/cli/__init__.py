@@ -5,13 +5,16 @@ import warnings
 
 import typer
 
+from skerry import system
 from skerry.cli.output import report
+from skerry.cli.plan import plan
 from skerry.cli.run import run
 from skerry.cli.serve import serve
 from skerry.errors import SkerryError
 
 
 def main() -> None:
+    system.return_freed_memory()
     # Pillow remarks on odd files, which are then either read or refused with a reason.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     app = typer.Typer(
@@ -23,6 +26,7 @@ def main() -> None:
     )
     app.command()(serve)
     app.command()(run)
+    app.command()(plan)
     try:
         app(prog_name="skerry")
     except SkerryError as error:

@@ -20,6 +20,9 @@ class EncoderCache:
             self.size += span.length
         self._lengths.move_to_end(span.digest)
 
+    def drop(self, span: Span) -> None:
+        self.size -= self._lengths.pop(span.digest)
+
     def trim(self, in_use: set[bytes]) -> list[bytes]:
         """Evicts outputs until the rest fit, and returns their digests."""
         evicted = []

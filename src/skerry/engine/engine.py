@@ -1,43 +1,73 @@
 """The engine: submissions in, tokens out, a step at a time."""
 
 from array import array
+from collections.abc import Callable
 from dataclasses import dataclass
+
+import numpy as np
 
 from skerry.backends.cpu._kernels import Context
 from skerry.backends.cpu.isa import chosen_isa
+from skerry.backends.ops import Floats
 from skerry.engine.runner import Runner
 from skerry.engine.sampler import Sampler
-from skerry.engine.scheduler import Limits, Scheduler
+from skerry.engine.scheduler import Limits, Scheduler, Step
 from skerry.engine.sequence import Sequence
+from skerry.engine.stats import EngineStats
+from skerry.errors import EngineError
 from skerry.request import Pixels, Sampled, Submission
+
+# The pixels of a request's span, by its digest. None if the request has been cancelled.
+PixelSource = Callable[[int, bytes], Pixels | None]
+
+_STEPS_TO_GROW = 64  # that yield tokens, before steps that were made smaller double
 
 
 @dataclass(frozen=True)
 class _Choice:
+    request: int
     sampler: Sampler
-    media: dict[bytes, Pixels]
 
 
 class Engine:
-    def __init__(self, runner: Runner, limits: Limits) -> None:
+    def __init__(self, runner: Runner, limits: Limits, pixels: PixelSource) -> None:
         self.scheduler = Scheduler(limits)
-        self.encoded = 0  # spans that went through the encoder
         self._runner = runner
+        self._pixels = pixels
         self._sampling_kernels = Context(chosen_isa(), 1)
         self._sequences: dict[tuple[int, int], Sequence] = {}  # by request and choice
         self._choices: dict[Sequence, _Choice] = {}
+        self._extra_pages = limits.extra_pages
+        self._healthy_steps = 0
+        self._encoded = 0
+        self._encoder_hits = 0
 
     @property
     def busy(self) -> bool:
         return bool(self._sequences)
 
+    @property
+    def stats(self) -> EngineStats:
+        scheduler = self.scheduler
+        return EngineStats(
+            scheduler.step_tokens,
+            len(scheduler.running),
+            len(scheduler.waiting),
+            scheduler.pool.held,
+            scheduler.pool.idle,
+            scheduler.preemptions,
+            self._encoded,
+            self._encoder_hits,
+        )
+
     def submit(self, submission: Submission) -> None:
         prompt = submission.prompt
+        prompt_tokens = np.array(prompt.tokens, np.int32)
         for choice, output in submission.outputs.items():
             sequence = Sequence(array("i", prompt.tokens + output), prompt.spans)
-            sampler = Sampler(self._sampling_kernels, submission, choice)
+            sampler = Sampler(self._sampling_kernels, submission, choice, prompt_tokens)
             self._sequences[submission.request, choice] = sequence
-            self._choices[sequence] = _Choice(sampler, prompt.media)
+            self._choices[sequence] = _Choice(submission.request, sampler)
             self.scheduler.add(sequence)
 
     def cancel(self, request: int, choice: int) -> None:
@@ -47,12 +77,22 @@ class Engine:
             self.scheduler.remove(sequence)
             self._free_memory()
 
+    def limit_steps(self, tokens: int) -> None:
+        """Steps grow back from this size while the engine stays healthy."""
+        self.scheduler.hold_back(min(tokens, self.scheduler.limits.step_tokens), self._extra_pages)
+
+    def limit_extra_pages(self, pages: int) -> None:
+        self._extra_pages = pages
+        self.scheduler.hold_back(self.scheduler.step_tokens, pages)
+        self._free_memory()
+
     def step(self) -> list[Sampled]:
+        """After an exception the engine's state is not to be trusted: start another."""
         step = self.scheduler.schedule()
-        for sequence, span in step.encode:
-            self._runner.encode(span.digest, self._choices[sequence].media[span.digest])
-            self.encoded += 1
+        if not self._encode(step):
+            return []
         logits = self._runner.run(step.chunks)
+        _check_sound(logits)
         self.scheduler.commit(step)
 
         tokens = []
@@ -64,7 +104,33 @@ class Engine:
             if sampled.finish:
                 self.cancel(sampled.request, sampled.choice)
         self._free_memory()
+        if tokens:
+            self._healthy_steps += 1
+            if self._healthy_steps % _STEPS_TO_GROW == 0:
+                self.limit_steps(2 * self.scheduler.step_tokens)
         return tokens
+
+    def _encode(self, step: Step) -> bool:
+        """False if the step must be given up, because a request in it has just been cancelled."""
+        for index, (sequence, span) in enumerate(step.encode):
+            pixels = self._pixels(self._choices[sequence].request, span.digest)
+            if pixels is None:
+                for _, never_encoded in step.encode[index:]:
+                    self.scheduler.encoder_cache.drop(never_encoded)
+                return False
+            self._runner.encode(span.digest, pixels)
+            self._encoded += 1
+        self._encoder_hits += step.encoder_hits
+        return True
 
     def _free_memory(self) -> None:
         self._runner.forget(self.scheduler.evict_encoded(), self.scheduler.pool.take_emptied())
+
+
+def _check_sound(logits: Floats) -> None:
+    """A device that has failed without saying so gives NaNs, or leaves its buffer as it was."""
+    lowest, highest = logits.min(axis=1), logits.max(axis=1)
+    if not (np.isfinite(lowest).all() and np.isfinite(highest).all()):
+        raise EngineError("the model gave logits that are not finite")
+    if (lowest == highest).any():
+        raise EngineError("the model gave the same logit for every token")

@@ -6,9 +6,10 @@ from collections import OrderedDict
 class PagePool:
     """A full page has a key, and when its last holder lets go it stays idle until it is needed."""
 
-    def __init__(self, capacity: int, idle_limit: int) -> None:
-        self._capacity = capacity
+    def __init__(self, capacity: int, idle_limit: int, extra: int) -> None:
+        self._capacity = capacity  # for held pages
         self._idle_limit = idle_limit
+        self._extra = extra  # room beyond the capacity, which only idle pages may fill
         self._holders: dict[int, int] = {}
         self._idle: OrderedDict[int, None] = OrderedDict()  # the longest unused first
         self._empty: list[int] = []
@@ -41,14 +42,14 @@ class PagePool:
 
     def allocate(self) -> int:
         """The caller has checked that one is available."""
-        if self._empty:
+        if self.held + self.idle >= self._capacity + self._extra:
+            page = self._evict()
+        elif self._empty:
             page = self._empty.pop()
             self._emptied.discard(page)
-        elif self._next_unused < self._capacity:
+        else:
             page = self._next_unused
             self._next_unused += 1
-        else:
-            page = self._evict()
         self._holders[page] = 1
         return page
 
@@ -68,7 +69,12 @@ class PagePool:
                 self._idle[page] = None
             else:
                 self._make_empty(page)
-        while len(self._idle) > self._idle_limit:
+        self.limit_idle(self._idle_limit, self._extra)
+
+    def limit_idle(self, idle_limit: int, extra: int) -> None:
+        """`extra` is never more than it was at the start."""
+        self._idle_limit, self._extra = idle_limit, extra
+        while self.idle > min(idle_limit, self.available + extra):
             self._make_empty(self._evict())
 
     def take_emptied(self) -> set[int]:

@@ -27,7 +27,9 @@ class PagedRunner:
         self._decoder = network.decoder
         self._encoder = network.encoder
         layers = len(self._decoder.layers)
-        self._cache = ops.cache(self._decoder.attention_shape, layers, limits.pages)
+        self._cache = ops.cache(
+            self._decoder.attention_shape, layers, limits.pages + limits.extra_pages
+        )
         self._logits = ops.buffer(limits.sequences, vocab_size)
         self._encoded: dict[bytes, Tensor] = {}
 

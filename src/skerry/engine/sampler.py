@@ -3,19 +3,20 @@
 import hashlib
 import struct
 from collections import Counter
-from collections.abc import Iterable
 
 import numpy as np
 
 from skerry.backends.cpu._kernels import Context
-from skerry.backends.ops import Floats
+from skerry.backends.ops import Floats, Indices
 from skerry.request import FinishReason, Sampled, Submission
 
 
 class Sampler:
     """The sampling state of one choice."""
 
-    def __init__(self, kernels: Context, submission: Submission, choice: int) -> None:
+    def __init__(
+        self, kernels: Context, submission: Submission, choice: int, prompt_tokens: Indices
+    ) -> None:
         settings = submission.settings
         self._kernels = kernels
         self._settings = settings
@@ -23,9 +24,7 @@ class Sampler:
         self._choice = choice
         self._drawn = len(submission.outputs[choice])
         self._counts = Counter(submission.outputs[choice])
-        self._prompt_tokens: Iterable[int] = ()
-        if settings.repetition_penalty != 1:
-            self._prompt_tokens = np.unique(submission.prompt.tokens).tolist()
+        self._prompt_tokens = prompt_tokens
         self._biased = np.fromiter(settings.logit_bias, np.intp)
         self._biases = np.fromiter(settings.logit_bias.values(), np.float32)
 
@@ -54,7 +53,7 @@ class Sampler:
         settings = self._settings
         logits = raw.copy()
         if settings.repetition_penalty != 1:
-            seen = np.fromiter((*self._prompt_tokens, *self._counts), np.intp)
+            seen = np.concatenate([self._prompt_tokens, np.fromiter(self._counts, np.int32)])
             penalty = max(settings.repetition_penalty, 1e-30)  # any less overflows float32
             logits[seen] = np.where(raw[seen] > 0, raw[seen] / penalty, raw[seen] * penalty)
         if settings.presence_penalty or settings.frequency_penalty:

@@ -18,6 +18,7 @@ class Limits:
     page_size: int
     pages: int
     idle_pages: int  # pages kept only for reuse
+    extra_pages: int = 0  # room for idle pages beyond `pages`, while the front has no use for it
     encoder_positions: int  # encoder outputs kept for reuse
     sequences: int  # running at once
     step_tokens: int  # of prompts; at least the longest atomic span
@@ -46,16 +47,18 @@ class Chunk:
 class Step:
     chunks: list[Chunk] = field(default_factory=list)
     encode: list[tuple[Sequence, Span]] = field(default_factory=list)
+    encoder_hits: int = 0
 
 
 class Scheduler:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.pool = PagePool(limits.pages, limits.idle_pages)
+        self.pool = PagePool(limits.pages, limits.idle_pages, limits.extra_pages)
         self.encoder_cache = EncoderCache(limits.encoder_positions)
         self.running: list[Sequence] = []  # both by arrival
         self.waiting: list[Sequence] = []
         self.preemptions = 0
+        self.step_tokens = limits.step_tokens
         self._arrivals = itertools.count()
 
     def add(self, sequence: Sequence) -> None:
@@ -66,6 +69,12 @@ class Scheduler:
     def remove(self, sequence: Sequence) -> None:
         (self.running if sequence.pages else self.waiting).remove(sequence)
         self._release(sequence)
+
+    def hold_back(self, step_tokens: int, extra_pages: int) -> None:
+        """Use less than the limits allow. The idle pages shrink in step with the steps."""
+        limits = self.limits
+        self.step_tokens = step_tokens
+        self.pool.limit_idle(limits.idle_pages * step_tokens // limits.step_tokens, extra_pages)
 
     def schedule(self) -> Step:
         self._grow_running()
@@ -80,7 +89,7 @@ class Scheduler:
                 reading.append(sequence)
 
         room = self.limits.step_tokens
-        share = min(room, self.limits.shared_step_tokens) if step.chunks else room
+        share = min(self.step_tokens, self.limits.shared_step_tokens if step.chunks else room)
         for sequence in reading:
             start = sequence.computed
             stop = self._chunk_end(sequence, share, room, step)
@@ -179,6 +188,8 @@ class Scheduler:
                 if step.encode and cost > self.limits.step_encoder_cost:
                     return before_span
                 step.encode.append((sequence, span))
+            elif span.offset >= start:
+                step.encoder_hits += 1
             self.encoder_cache.use(span)
         return stop
 

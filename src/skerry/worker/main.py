@@ -1,74 +1,71 @@
-"""The worker process. It talks over its standard input and output, and exits when they close."""
+"""The worker process. It stops at its first fault, and the front starts another."""
 
 import os
-import queue
-import sys
-import threading
+import traceback
 from pathlib import Path
-from typing import BinaryIO
 
+from skerry import system
+from skerry.backends.choice import open_backend
 from skerry.checkpoints.checkpoint import Checkpoint
 from skerry.engine.engine import Engine
-from skerry.engine.loading import load_engine
-from skerry.errors import ModelError
+from skerry.engine.loading import load_engine, plan_memory
+from skerry.engine.plan import Plan
+from skerry.errors import SkerryError
 from skerry.worker import wire
+from skerry.worker.link import Link
 
 
-class Link:
-    """A thread reads, so that the worker ends with the front even in the middle of a long step."""
-
-    def __init__(self) -> None:
-        self.inbox: queue.SimpleQueue[wire.ToWorker] = queue.SimpleQueue()
-        self._output = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a library's print is not a message
-        source = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
-        threading.Thread(target=self._read, args=(source,), daemon=True).start()
-
-    def send(self, message: wire.ToFront) -> None:
-        try:
-            self._output.write(wire.frame(message))
-            self._output.flush()
-        except OSError:
-            os._exit(0)
-
-    def _read(self, source: BinaryIO) -> None:
-        try:
-            while len(header := source.read(wire.LENGTH.size)) == wire.LENGTH.size:
-                (length,) = wire.LENGTH.unpack(header)
-                self.inbox.put(wire.worker_decoder.decode(source.read(length)))
-        finally:
-            os._exit(0)
+def start(link: Link) -> tuple[Engine, Plan]:
+    opening = link.receive()
+    assert isinstance(opening, wire.Open)
+    checkpoint = Checkpoint.open(Path(os.fsdecode(opening.folder)))
+    ops = open_backend(opening.options)
+    while isinstance(message := link.receive(), wire.MakePlan):
+        link.send(wire.Planned(plan_memory(checkpoint, ops, opening.options, message.front)))
+    assert isinstance(message, wire.Load)
+    engine = load_engine(checkpoint, ops, message.plan, link.fetch_pixels)
+    if message.step_tokens:
+        engine.limit_steps(message.step_tokens)
+    link.progress = ops.progress
+    link.send(wire.Ready(ops.description, engine.stats))
+    return engine, message.plan
 
 
-def serve(link: Link, engine: Engine) -> None:
+def serve(link: Link, engine: Engine, plan: Plan) -> None:
     while True:
-        while not engine.busy or not link.inbox.empty():
-            apply(link.inbox.get(), engine)
-        encoded_before = engine.encoded
-        tokens = engine.step()
-        link.send(wire.Stepped(tokens, engine.encoded - encoded_before))
+        while link.has_mail or not engine.busy:
+            apply(link, engine, plan)
+            if not engine.busy:
+                link.send(wire.Stepped([], engine.stats))
+        link.send(wire.Stepped(engine.step(), engine.stats))
 
 
-def apply(message: wire.ToWorker, engine: Engine) -> None:
-    match message:
+def apply(link: Link, engine: Engine, plan: Plan) -> None:
+    match link.receive():
         case wire.Submit(submission):
             engine.submit(submission)
         case wire.Cancel(request, choices):
             for choice in choices:
                 engine.cancel(request, choice)
+        case wire.Borrow(size):
+            engine.limit_extra_pages(plan.extra_pages_beside(size))
+            link.send(wire.Lent())
 
 
 def main() -> None:
+    system.die_with_parent()
+    system.return_freed_memory()
     link = Link()
-    load = link.inbox.get()
-    assert isinstance(load, wire.Load)
     try:
-        loaded = load_engine(Checkpoint.open(Path(os.fsdecode(load.folder))), load.options)
-    except ModelError as error:
-        link.send(wire.LoadFailed(str(error)))
-        return
-    link.send(wire.Ready(loaded.context_length, loaded.backend))
-    serve(link, loaded.engine)
+        serve(link, *start(link))
+    except SkerryError as error:
+        link.send(wire.Failed(str(error)))
+    except MemoryError:
+        link.send(wire.Failed("the worker ran out of memory", out_of_memory=True))
+    except Exception as error:
+        traceback.print_exc()
+        first_line = str(error).partition("\n")[0]
+        link.send(wire.Failed(f"the worker failed with {type(error).__name__}: {first_line:.200}"))
 
 
 if __name__ == "__main__":

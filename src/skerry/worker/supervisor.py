@@ -1,156 +1,276 @@
-"""The front's hold on one worker process. Everything here runs on the event loop."""
+"""Keeps a worker running, and carries every request from one worker to the next."""
 
 import asyncio
 import itertools
-import os
-import sys
-from collections.abc import Callable
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
 from pathlib import Path
 
-from skerry import system
-from skerry.errors import EngineError, ModelError
+from msgspec import Struct
+from msgspec.structs import replace
+
+from skerry.engine.plan import FrontNeeds, Plan
+from skerry.engine.stats import EngineStats
+from skerry.errors import EngineError, ModelError, UnavailableError
 from skerry.options import ModelOptions
 from skerry.request import Prompt, Sampled, SamplerSettings, Submission
-from skerry.worker import wire
+from skerry.worker import process, wire
+from skerry.worker.loan import Loan
+from skerry.worker.process import WorkerLostError, WorkerProcess
+from skerry.worker.roster import DEATHS_TO_FAIL, Entry, Roster
+from skerry.worker.ticket import Ticket
 
-# numpy would start a spinning thread for each core, for linear algebra that is never called.
-_WORKER_VARIABLES = {"OPENBLAS_NUM_THREADS": "1"}
+FIRST_RETRY_SECONDS = 0.5
+_LONGEST_RETRY_SECONDS = 30.0
+_FAILED_STARTS_TO_GIVE_UP = 5  # on the requests that wait; starts go on
+_SMALLEST_STEP = 32
+
+_log = logging.getLogger("skerry")
 
 
-class Ticket:
-    """One request's tokens, as an async iterator that ends when its last choice has."""
+class Stats(Struct, frozen=True, kw_only=True):
+    running: int  # sequences
+    waiting: int
+    pages: int
+    pages_held: int
+    pages_cached: int
+    step_tokens: int
+    # Counts over all workers.
+    preemptions: int
+    encoded: int
+    encoder_hits: int
+    prompt_tokens: int
+    cached_tokens: int
+    generated_tokens: int
 
-    def __init__(self, submission: Submission, cancel: Callable[[int, list[int]], None]) -> None:
-        self.submission = submission
-        self._cancel = cancel
-        self._unread = set(submission.outputs)
-        self._arrived: asyncio.Queue[Sampled | EngineError] = asyncio.Queue()
 
-    def __aiter__(self) -> "Ticket":
-        return self
-
-    async def __anext__(self) -> Sampled:
-        while self._unread:
-            item = await self._arrived.get()
-            if isinstance(item, EngineError):
-                raise item
-            if item.choice in self._unread:
-                if item.finish:
-                    self._unread.remove(item.choice)
-                return item
-        raise StopAsyncIteration
-
-    def end_choice(self, choice: int) -> None:
-        """No more tokens of this choice are made or handed out."""
-        self._unread.discard(choice)
-        if self.submission.outputs.pop(choice, None) is not None:
-            self._cancel(self.submission.request, [choice])
-
-    def close(self) -> None:
-        for choice in list(self._unread):
-            self.end_choice(choice)
-
-    def deliver(self, item: Sampled | EngineError) -> None:
-        outputs = self.submission.outputs
-        if isinstance(item, EngineError):
-            outputs.clear()
-        elif item.finish:
-            outputs.pop(item.choice, None)
-        elif item.choice in outputs:
-            outputs[item.choice].append(item.token)
-        self._arrived.put_nowait(item)
+async def make_plan(folder: Path, options: ModelOptions, needs: Awaitable[FrontNeeds]) -> Plan:
+    async with _first_worker(folder, options, needs) as (worker, plan):
+        await worker.end()
+        return plan
 
 
 class Supervisor:
-    def __init__(self, process: asyncio.subprocess.Process, ready: wire.Ready) -> None:
-        self.context_length = ready.context_length
+    """Everything here runs on the event loop."""
+
+    def __init__(
+        self,
+        folder: Path,
+        options: ModelOptions,
+        plan: Plan,
+        worker: WorkerProcess,
+        ready: wire.Ready,
+    ) -> None:
+        self.plan = plan
+        self.context_length = plan.context_length
         self.backend = ready.backend
-        self.encoded = 0  # pieces of media that went through the encoder
         self.failure: str | None = None  # why no request can be served
-        self._process = process
-        self._tickets: dict[int, Ticket] = {}
+        self.restarts = 0
+        self._folder = folder
+        self._options = options
+        self._roster = Roster()
+        self._loan = Loan(plan)
         self._request_ids = itertools.count()
-        self._listener = asyncio.create_task(self._listen())
+        self._counts: Counter[str] = Counter()
+        self._engine = ready.stats
+        self._worker: WorkerProcess | None = None
+        self._attach(worker)
+        self._task = asyncio.create_task(self._keep_running(worker))
 
     @classmethod
-    async def start(cls, folder: Path, options: ModelOptions) -> "Supervisor":
-        pipe = asyncio.subprocess.PIPE
-        command = (sys.executable, "-P", "-m", "skerry.worker.main")
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            stdin=pipe,
-            stdout=pipe,
-            env=os.environ | _WORKER_VARIABLES,
-            **system.own_process_group(),
-        )
-        try:
-            _send(process, wire.Load(os.fsencode(folder), options))
-            match await _receive(process):
-                case wire.Ready() as ready:
-                    return cls(process, ready)
-                case wire.LoadFailed(message):
-                    raise ModelError(message)
-            raise ModelError(f"the worker exited with status {await process.wait()} while loading")
-        except BaseException:
-            await _end(process)
-            raise
+    async def start(
+        cls, folder: Path, options: ModelOptions, needs: Awaitable[FrontNeeds]
+    ) -> "Supervisor":
+        async with _first_worker(folder, options, needs) as (worker, plan):
+            return cls(folder, options, plan, worker, await worker.ask(wire.Load(plan), wire.Ready))
+
+    @property
+    def recovering(self) -> bool:
+        return self._worker is None
 
     @property
     def active_requests(self) -> int:
-        return len(self._tickets)
+        return len(self._roster.entries)
+
+    @property
+    def stats(self) -> Stats:
+        engine, counts = self._engine, self._counts
+        unsent = sum(entry.choices for entry in self._roster.entries.values() if not entry.sent)
+        return Stats(
+            running=engine.running,
+            waiting=engine.waiting + unsent,
+            pages=self.plan.pages + self.plan.extra_pages,
+            pages_held=engine.pages_held,
+            pages_cached=engine.pages_cached,
+            step_tokens=engine.step_tokens,
+            preemptions=counts["preemptions"] + engine.preemptions,
+            encoded=counts["encoded"] + engine.encoded,
+            encoder_hits=counts["encoder_hits"] + engine.encoder_hits,
+            prompt_tokens=counts["prompt_tokens"],
+            cached_tokens=counts["cached_tokens"],
+            generated_tokens=counts["generated_tokens"],
+        )
 
     def submit(self, prompt: Prompt, settings: SamplerSettings, choices: int) -> Ticket:
         if self.failure:
-            raise EngineError(self.failure)
+            raise UnavailableError(self.failure)
         outputs: dict[int, list[int]] = {choice: [] for choice in range(choices)}
         submission = Submission(next(self._request_ids), prompt, settings, outputs)
-        ticket = self._tickets[submission.request] = Ticket(submission, self._cancel)
-        _send(self._process, wire.Submit(submission))
+        ticket = Ticket(submission, self._cancel)
+        self._roster.entries[submission.request] = Entry(ticket)
+        self._dispatch()
         return ticket
 
+    async def borrow(self, size: int) -> None:
+        """Returns once this much more of the front's allowance is free of cached pages."""
+        await self._loan.borrow(size)
+
+    def give_back(self, size: int) -> None:
+        self._loan.give_back(size)
+
     async def close(self) -> None:
-        self.failure = "the model was closed"
-        await _end(self._process)
-        await self._listener
+        self._give_up("the model was closed")
+        self._task.cancel()
+        await asyncio.wait([self._task])
+        if worker := self._worker:  # the task was cancelled before it began
+            self._attach(None)
+            await worker.end()
+
+    async def _keep_running(self, worker: WorkerProcess) -> None:
+        while True:
+            try:
+                while True:
+                    self._handle(worker, await worker.receive())
+            except WorkerLostError as loss:
+                self._note_loss(loss)
+            finally:
+                self._attach(None)
+                await worker.end()
+            worker = await self._restart()
+
+    def _handle(self, worker: WorkerProcess, message: wire.ToFront) -> None:
+        match message:
+            case wire.Stepped(tokens, stats):
+                self._engine = stats
+                if sum(map(self._deliver, tokens)):
+                    self._dispatch()
+            case wire.NeedTile(request, digest):
+                entry = self._roster.entries.get(request)
+                worker.send(
+                    wire.Tile(entry.ticket.submission.prompt.media[digest] if entry else None)
+                )
+            case wire.Lent():
+                self._loan.note_answer()
+                self._watch()
+
+    def _deliver(self, token: Sampled) -> bool:
+        """Returns whether this may have made room for another request."""
+        entry = self._roster.entries.get(token.request)
+        if entry is None:
+            return False
+        if not entry.answered:
+            entry.answered = True
+            self._counts["prompt_tokens"] += len(entry.ticket.submission.prompt.tokens)
+            self._counts["cached_tokens"] += token.cached_tokens
+        self._counts["generated_tokens"] += 1
+        cleared = entry.suspect
+        entry.deaths = entry.deaths_alone = 0
+        entry.ticket.deliver(token)
+        if not entry.choices:
+            del self._roster.entries[token.request]
+        return cleared or token.finish is not None
 
     def _cancel(self, request: int, choices: list[int]) -> None:
-        _send(self._process, wire.Cancel(request, choices))
-        self._forget_if_done(request)
+        entry = self._roster.entries[request]
+        if self._worker and entry.sent:
+            self._worker.send(wire.Cancel(request, choices))
+        if not entry.choices:
+            del self._roster.entries[request]
+        self._dispatch()
 
-    def _forget_if_done(self, request: int) -> None:
-        if not self._tickets[request].submission.outputs:
-            del self._tickets[request]
+    def _dispatch(self) -> None:
+        if self._worker:
+            for ticket in self._roster.take_unsent():
+                submission = ticket.submission
+                prompt = replace(submission.prompt, media={})
+                self._worker.send(wire.Submit(replace(submission, prompt=prompt)))
+            self._watch()
 
-    async def _listen(self) -> None:
-        while isinstance(step := await _receive(self._process), wire.Stepped):
-            self.encoded += step.encoded
-            for token in step.tokens:
-                if ticket := self._tickets.get(token.request):
-                    ticket.deliver(token)
-                    self._forget_if_done(token.request)
-        status = await self._process.wait()
-        self.failure = self.failure or f"the worker exited with status {status}"
-        for ticket in self._tickets.values():
-            ticket.deliver(EngineError(self.failure))
-        self._tickets.clear()
+    def _watch(self) -> None:
+        if self._worker:
+            owes_work = self._roster.entries or self._loan.awaits_answer
+            self._worker.expect_work(process.HANG_SECONDS if owes_work else None)
+
+    def _attach(self, worker: WorkerProcess | None) -> None:
+        def send(message: wire.Borrow) -> None:
+            assert worker
+            worker.send(message)
+            self._watch()
+
+        self._worker = worker
+        self._loan.attach(send if worker else None)
+        self._dispatch()
+
+    def _note_loss(self, loss: WorkerLostError) -> None:
+        _log.warning("%s; starting another", loss)
+        engine = self._engine
+        self._counts.update(
+            preemptions=engine.preemptions, encoded=engine.encoded, encoder_hits=engine.encoder_hits
+        )
+        smaller = max(engine.step_tokens // 4, _SMALLEST_STEP)
+        self._engine = EngineStats(smaller if loss.out_of_memory else engine.step_tokens)
+        if culprit := self._roster.note_death():
+            cause = f"this request stopped the engine {DEATHS_TO_FAIL} times in a row: {loss}"
+            culprit.deliver(EngineError(cause))
+
+    async def _restart(self) -> WorkerProcess:
+        delay, attempt = FIRST_RETRY_SECONDS, 0
+        while True:
+            attempt += 1
+            try:
+                return await self._start_another()
+            except WorkerLostError as loss:
+                _log.warning("a new worker failed: %s; trying again in %g s", loss, delay)
+                if attempt >= _FAILED_STARTS_TO_GIVE_UP:
+                    self._give_up(f"the worker failed to start {attempt} times in a row: {loss}")
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
+
+    async def _start_another(self) -> WorkerProcess:
+        """With the first start's plan and options, whatever is free now."""
+        worker = await WorkerProcess.start(self._folder, self._options)
+        try:
+            ready = await worker.ask(wire.Load(self.plan, self._engine.step_tokens), wire.Ready)
+        except BaseException:
+            await worker.end()
+            raise
+        self._engine = ready.stats
+        self.restarts += 1
+        self.failure = None
+        self._attach(worker)
+        return worker
+
+    def _give_up(self, reason: str) -> None:
+        self.failure = reason
+        for entry in self._roster.entries.values():
+            entry.ticket.deliver(UnavailableError(reason))
+        self._roster.entries.clear()
 
 
-def _send(process: asyncio.subprocess.Process, message: wire.ToWorker) -> None:
-    assert process.stdin
-    process.stdin.write(wire.frame(message))
-
-
-async def _receive(process: asyncio.subprocess.Process) -> wire.ToFront | None:
-    """None once the worker has gone."""
-    assert process.stdout
+@asynccontextmanager
+async def _first_worker(
+    folder: Path, options: ModelOptions, needs: Awaitable[FrontNeeds]
+) -> AsyncIterator[tuple[WorkerProcess, Plan]]:
+    """A worker that has made the plan. Any failure ends it, and its own are ModelErrors."""
     try:
-        (length,) = wire.LENGTH.unpack(await process.stdout.readexactly(wire.LENGTH.size))
-        return wire.front_decoder.decode(await process.stdout.readexactly(length))
-    except asyncio.IncompleteReadError:
-        return None
-
-
-async def _end(process: asyncio.subprocess.Process) -> None:
-    if process.returncode is None:
-        process.kill()
-    await process.wait()
+        worker = await WorkerProcess.start(folder, options)
+        try:
+            planned = await worker.ask(wire.MakePlan(await needs), wire.Planned)
+            yield worker, planned.plan
+        except BaseException:
+            await worker.end()
+            raise
+    except WorkerLostError as loss:
+        raise ModelError(str(loss)) from None

@@ -5,19 +5,34 @@ import struct
 import msgspec
 from msgspec import Struct
 
+from skerry.engine.plan import FrontNeeds, Plan
+from skerry.engine.stats import EngineStats
 from skerry.options import ModelOptions
-from skerry.request import Sampled, Submission
+from skerry.request import Pixels, Sampled, Submission
 
 LENGTH = struct.Struct("<Q")
+HEARTBEAT_SECONDS = 0.5
 
 
-class Load(Struct, tag=True):
+# To the worker.
+
+
+class Open(Struct, tag=True):
     folder: bytes  # as the file system spells it
     options: ModelOptions
 
 
+class MakePlan(Struct, tag=True):
+    front: FrontNeeds
+
+
+class Load(Struct, tag=True):
+    plan: Plan
+    step_tokens: int | None = None  # smaller steps than the plan's, to start with
+
+
 class Submit(Struct, tag=True):
-    submission: Submission
+    submission: Submission  # with no pixels
 
 
 class Cancel(Struct, tag=True):
@@ -25,22 +40,55 @@ class Cancel(Struct, tag=True):
     choices: list[int]
 
 
+class Tile(Struct, tag=True):
+    pixels: Pixels | None  # None if the request has been cancelled
+
+
+class Borrow(Struct, tag=True):
+    """How much of its allowance the front now wants free of cached pages."""
+
+    size: int
+
+
+# To the front.
+
+
+class Planned(Struct, tag=True):
+    plan: Plan
+
+
 class Ready(Struct, tag=True):
-    context_length: int
     backend: str  # for people
-
-
-class LoadFailed(Struct, tag=True):
-    message: str
+    stats: EngineStats
 
 
 class Stepped(Struct, tag=True):
     tokens: list[Sampled]
-    encoded: int  # pieces of media that went through the encoder
+    stats: EngineStats
 
 
-ToWorker = Load | Submit | Cancel
-ToFront = Ready | LoadFailed | Stepped
+class NeedTile(Struct, tag=True):
+    request: int
+    digest: bytes
+
+
+class Lent(Struct, tag=True):
+    """The answer to each Borrow."""
+
+
+class Working(Struct, tag=True):
+    """Sent on each heartbeat at which work has been done since the last."""
+
+
+class Failed(Struct, tag=True):
+    """The worker's last message."""
+
+    reason: str
+    out_of_memory: bool = False
+
+
+ToWorker = Open | MakePlan | Load | Submit | Cancel | Tile | Borrow
+ToFront = Planned | Ready | Stepped | NeedTile | Lent | Working | Failed
 
 worker_decoder: msgspec.msgpack.Decoder[ToWorker] = msgspec.msgpack.Decoder(ToWorker)
 front_decoder: msgspec.msgpack.Decoder[ToFront] = msgspec.msgpack.Decoder(ToFront)

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from skerry.backends.ops import Floats, Indices
 
-PAGE_SLOTS: int
+ATTENTION_SCRATCH_BYTES: int
 MAX_HEAD_SIZE: int
 
 def layer_page_bytes(kv_heads: int, head_size: int, /) -> int: ...
@@ -65,6 +65,8 @@ class Batch:
 
 class Context:
     def __init__(self, isa: str, threads: int, /) -> None: ...
+    def progress(self) -> int: ...
+    def matmul_scratch_bytes(self, format: Format, rows: int, inputs: int, /) -> int: ...
     def matrix_bytes(self, format: Format, rows: int, inputs: int, gated: bool, /) -> int: ...
     def fill(
         self, matrix: Matrix, first_row: int, rows: NDArray[np.uint8], source: Format, /

@@ -20,6 +20,11 @@ class Arena:
     def __init__(self) -> None:
         self._rest = np.empty(0, np.uint8)
 
+    @staticmethod
+    def waste(taken: int) -> int:
+        """Each slab ends in a partly used huge page, and any two in a row hold a slab's worth."""
+        return (2 * taken // _SLAB_BYTES + 1) * system.HUGE_PAGE
+
     def take(self, size: int) -> NDArray[np.uint8]:
         if size > len(self._rest):
             memory = system.reserve(max(size, _SLAB_BYTES) + system.HUGE_PAGE, huge_pages=True)

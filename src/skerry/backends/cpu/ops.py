@@ -1,12 +1,12 @@
 """The Ops protocol on the native kernels."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from skerry.backends.cpu import _kernels
 from skerry.backends.cpu._kernels import Batch, Format, Matrix, Norm, PagedLayer, Tensor
+from skerry.backends.cpu.costs import READ_VALUES, CpuCosts, packed_format
 from skerry.backends.cpu.memory import Arena, PagedCache
 from skerry.backends.ops import (
     Activation,
@@ -15,10 +15,10 @@ from skerry.backends.ops import (
     Floats,
     Indices,
     StoredTensor,
+    stacked_shape,
 )
 from skerry.errors import ModelError
 
-_READ_VALUES = 2**19  # weights are read this many at a time, so loading needs no room of its own
 _ACTIVATIONS = {
     None: _kernels.Activation.none,
     "silu": _kernels.Activation.silu,
@@ -34,16 +34,19 @@ class CpuOps:
         self._context = _kernels.Context(isa, threads)
         self._quantize = quantize
         self._arena = Arena()
+        self.costs = CpuCosts(self._context, threads, quantize=quantize)
+
+    def progress(self) -> int:
+        return self._context.progress()
 
     def matrix(
         self, parts: Sequence[StoredTensor], bias: Floats | None = None, *, gated: bool = False
     ) -> Matrix:
-        rows = sum(part.shape[0] for part in parts)
-        inputs = math.prod(parts[0].shape[1:])
-        packed = self._packed_format(parts)
-        storage = self._arena.take(self._context.matrix_bytes(packed, rows, inputs, gated))
+        rows, inputs = stacked_shape(parts)
+        packed = packed_format(parts, self._quantize)
+        storage = self._arena.take(self.costs.matrix(parts, gated=gated))
         matrix = Matrix(self._context, packed, rows, inputs, gated, storage, bias)
-        step = max(_READ_VALUES // inputs, 1)
+        step = max(READ_VALUES // inputs, 1)
         first_row = 0
         for part in parts:
             for start in range(0, part.shape[0], step):
@@ -52,17 +55,8 @@ class CpuOps:
             first_row += part.shape[0]
         return matrix
 
-    def _packed_format(self, parts: Sequence[StoredTensor]) -> Format:
-        if self._quantize:
-            return Format.q8_0
-        alike = all(part.dtype == parts[0].dtype for part in parts)
-        return Format[parts[0].dtype] if alike else Format.f32
-
     def norm(self, weight: Floats, bias: Floats | None, eps: float) -> Norm:
         return Norm(weight, bias, eps)
-
-    def page_bytes(self, shape: AttentionShape, layers: int) -> int:
-        return layers * _kernels.layer_page_bytes(shape.kv_heads, shape.head_size)
 
     def cache(self, shape: AttentionShape, layers: int, pages: int) -> PagedCache:
         if shape.head_size % 2 or shape.head_size > _kernels.MAX_HEAD_SIZE:

@@ -18,6 +18,7 @@ from skerry.backends.ops import (
     Indices,
     StoredTensor,
 )
+from skerry.backends.torch.costs import TorchCosts
 
 _ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
     None: lambda x: x,
@@ -78,7 +79,12 @@ class TorchOps:
     def __init__(self, device: str, threads: int) -> None:
         self.description = f"torch ({device}, float32)"
         self._device = torch.device(device)
+        self._calls = 0
+        self.costs = TorchCosts()
         torch.set_num_threads(threads)
+
+    def progress(self) -> int:
+        return self._calls
 
     def matrix(
         self, parts: Sequence[StoredTensor], bias: Floats | None = None, *, gated: bool = False
@@ -88,9 +94,6 @@ class TorchOps:
 
     def norm(self, weight: Floats, bias: Floats | None, eps: float) -> Norm:
         return Norm(self.upload(weight), None if bias is None else self.upload(bias), eps)
-
-    def page_bytes(self, shape: AttentionShape, layers: int) -> int:
-        return layers * 2 * PAGE_SLOTS * shape.kv_heads * shape.head_size * 4
 
     def cache(self, shape: AttentionShape, layers: int, pages: int) -> Cache:
         size = (layers, 2, pages * PAGE_SLOTS, shape.kv_heads, shape.head_size)
@@ -142,6 +145,7 @@ class TorchOps:
         activation: Activation | None = None,
         accumulate: bool = False,
     ) -> None:
+        self._calls += 1
         y = functional.linear(norm(x) if norm else x, matrix.weight, matrix.bias)
         if matrix.gated:
             gate, up = y.chunk(2, dim=-1)

@@ -1,0 +1,109 @@
+"""Ops that read no matrix and compute nothing, but add up what another backend would take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from skerry.backends.ops import (
+    Activation,
+    AttentionShape,
+    BatchLayout,
+    Costs,
+    Floats,
+    Indices,
+    StoredTensor,
+)
+
+
+@dataclass(frozen=True)
+class Shape:
+    rows: int
+    width: int
+    # Tensors that come and go are really allocated, so that tracing numpy finds their peak.
+    memory: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Cache:
+    layers: list[AttentionShape]
+
+    def discard(self, page: int) -> None:
+        """No page is ever filled."""
+
+
+class DryOps:
+    description = "a dry run"
+
+    def __init__(self, costs: Costs) -> None:
+        self.costs = costs
+        self.weights = 0
+        self.buffers = 0
+        self.scratch = 0
+
+    def progress(self) -> int:
+        return 0
+
+    def matrix(
+        self, parts: Sequence[StoredTensor], bias: Floats | None = None, *, gated: bool = False
+    ) -> Sequence[StoredTensor]:
+        self.weights += self.costs.matrix(parts, gated=gated) + (0 if bias is None else bias.nbytes)
+        self.scratch = max(self.scratch, self.costs.matmul(parts, 0))
+        return parts
+
+    def norm(self, weight: Floats, bias: Floats | None, eps: float) -> None:
+        self.weights += weight.nbytes + (0 if bias is None else bias.nbytes)
+
+    def cache(self, shape: AttentionShape, layers: int, pages: int) -> Cache:
+        self.buffers += pages * self.costs.page(shape, layers)
+        return Cache([shape] * layers)
+
+    def buffer(self, rows: int, width: int) -> Shape:
+        self.buffers += 4 * rows * width
+        return Shape(rows, width)
+
+    def empty(self, rows: int, width: int) -> Shape:
+        return self.upload(np.empty((rows, width), np.float32))
+
+    def upload(self, values: Floats) -> Shape:
+        return Shape(len(values), values.shape[1], values)
+
+    def download(self, tensor: Shape) -> Floats:
+        return np.broadcast_to(np.float32(0), (tensor.rows, tensor.width))
+
+    def rows(self, tensor: Shape, start: int, stop: int) -> Shape:
+        return Shape(stop - start, tensor.width, tensor.memory)
+
+    def reshape(self, tensor: Shape, width: int) -> Shape:
+        return Shape(tensor.rows * tensor.width // width, width, tensor.memory)
+
+    def batch(self, layout: BatchLayout) -> int:
+        """The rows that attend to all of their own sequence, as an encoder's do."""
+        return int((layout.visible == len(layout.visible)).sum())
+
+    def copy(self, out: Shape, source: Shape, rows: Indices | None = None) -> None:
+        if rows is not None:
+            self.empty(out.rows, out.width)  # the rows are gathered first
+
+    def embed(self, out: Shape, table: Sequence[StoredTensor], tokens: Indices) -> None:
+        """Takes no memory."""
+
+    def normalize(self, out: Shape, x: Shape, norm: None) -> None:
+        """Takes no more than a matmul of the same rows."""
+
+    def matmul(
+        self,
+        out: Shape,
+        x: Shape,
+        matrix: Sequence[StoredTensor],
+        norm: None = None,
+        activation: Activation | None = None,
+        accumulate: bool = False,
+    ) -> None:
+        self.scratch = max(self.scratch, self.costs.matmul(matrix, x.rows))
+
+    def attention(
+        self, out: Shape, qkv: Shape, cache: AttentionShape, batch: int, window: int | None = None
+    ) -> None:
+        """What grows with the context window is left to the plan."""
+        self.scratch = max(self.scratch, batch * self.costs.attention_per_slot(cache, out.rows))

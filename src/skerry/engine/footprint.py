@@ -1,0 +1,56 @@
+"""What a model takes in the worker, from a dry run of loading, the largest step and a tile."""
+
+import tracemalloc
+from array import array
+from dataclasses import dataclass, replace
+
+from skerry.backends.dry import DryOps
+from skerry.backends.ops import Costs
+from skerry.checkpoints.checkpoint import Checkpoint
+from skerry.engine.runner import PagedRunner
+from skerry.engine.scheduler import Chunk, Limits
+from skerry.engine.sequence import Sequence
+from skerry.models.network import load_network
+from skerry.request import Pixels
+
+_SAMPLER_BYTES_PER_TOKEN = 32  # of the vocabulary: copies of a row of logits, and candidates
+
+
+@dataclass(frozen=True, kw_only=True)
+class Footprint:
+    weights: int
+    working: int  # for loading, a step or a tile, whichever needs most
+    page: int
+    per_token: int  # working memory for each token of the context window
+    encoder_position: int  # for each position of a cached encoder output; 0 with no encoder
+    frees_pages: bool
+
+
+def measure(checkpoint: Checkpoint, costs: Costs, limits: Limits) -> Footprint:
+    """Also finds any missing, surplus or misshapen weight."""
+    config, ops = checkpoint.config, DryOps(costs)
+    tracemalloc.start()
+    try:
+        network = load_network(ops, checkpoint, limits.step_rows)
+        no_pages = replace(limits, pages=0, extra_pages=0)
+        runner = PagedRunner(ops, network, no_pages, config.decoder.vocab_size)
+        lengths = [limits.step_tokens] + [1] * (limits.sequences - 1)
+        runner.run([Chunk(Sequence(array("i", [0] * n), pages=[0]), 0, n) for n in lengths])
+        if vision := config.vision:
+            side = vision.tile_size
+            runner.encode(b"", Pixels(side, side, bytes(3 * side * side)))
+        _, temporaries = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    shape = network.decoder.attention_shape
+    sampler = _SAMPLER_BYTES_PER_TOKEN * config.decoder.vocab_size
+    overhead = costs.overhead(ops.weights + ops.buffers)
+    return Footprint(
+        weights=ops.weights,
+        working=ops.buffers + ops.scratch + temporaries + sampler + overhead,
+        page=costs.page(shape, len(network.decoder.layers)),
+        per_token=costs.attention_per_slot(shape, limits.step_rows),
+        encoder_position=4 * config.decoder.width if config.vision else 0,
+        frees_pages=costs.frees_pages,
+    )

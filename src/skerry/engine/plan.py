@@ -1,0 +1,48 @@
+"""One memory budget for both processes, divided before anything is loaded. Sizes are bytes."""
+
+from msgspec import Struct
+
+UNANNOUNCED_BYTES = 4 * 10**6  # of its allowance, the front may use this much without asking
+# The front sends requests while fewer choices than this are in the worker. One more has up to 128.
+WORKER_CHOICES = 64
+
+
+class FrontNeeds(Struct, frozen=True, kw_only=True):
+    resident: int  # when idle, measured, with what it will still import and cache
+    # Its allowance for requests under way: bodies, images being decoded, tiles and replies.
+    least: int  # the smallest that it can work with
+    wanted: int  # enough to reach every stated limit
+    per_token: int  # on top of either, for each token of the context window
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    budget: int
+    limited: bool  # by --memory-limit, and not by what is free
+    context_length: int
+
+    front: int
+    worker: int
+    weights: int
+    working: int  # loading, the largest step or a tile
+    requests: int  # the front's allowance, its part for each token included
+    page_bytes: int
+    pages: int
+    encoder_cache: int
+
+    encoder_positions: int
+    idle_pages: int  # the most that are kept only for reuse
+    extra_pages: int  # idle pages that lie in the front's allowance while it is unused
+
+    @property
+    def total(self) -> int:
+        fixed = self.front + self.worker + self.weights + self.working
+        return fixed + self.requests + self.pages * self.page_bytes + self.encoder_cache
+
+    def extra_pages_beside(self, borrowed: int) -> int:
+        """How many are left while the front uses this much."""
+        free = self.requests - max(borrowed, UNANNOUNCED_BYTES)
+        return min(max(free // self.page_bytes, 0), self.extra_pages)
+
+
+def megabytes(size: int) -> str:
+    return f"{-(-size // 10**6):,} MB"

@@ -1,0 +1,110 @@
+"""Divides a budget. This is arithmetic alone: the sizes have been measured."""
+
+from dataclasses import dataclass
+
+from skerry.engine.footprint import Footprint
+from skerry.engine.plan import UNANNOUNCED_BYTES, WORKER_CHOICES, FrontNeeds, Plan
+from skerry.engine.scheduler import Limits
+
+SHORTEST_WINDOW = 256  # unless a shorter one is asked for
+
+# A sequence's tokens and page keys, for all the choices that can be in the worker, and one
+# submission as it is decoded.
+_WORKER_BYTES_PER_TOKEN = (WORKER_CHOICES + 128) * 7 + 64
+_PAGE_BOOKKEEPING = 600  # its key and places in the pool's tables
+
+
+@dataclass(frozen=True, kw_only=True)
+class Planner:
+    budget: int
+    limited: bool
+    front: FrontNeeds
+    worker: int
+    footprint: Footprint
+    limits: Limits  # of a step; its counts of pages are not read
+    tile_tokens: int
+
+    def needs(self, window: int) -> int:
+        """The least memory that serves a request of this many tokens."""
+        footprint = self.footprint
+        fixed = self.front.resident + self.worker + footprint.weights + footprint.working
+        per_token = self.front.per_token + _WORKER_BYTES_PER_TOKEN + footprint.per_token
+        cache = self._pages(window) * self._page_cost
+        encoded = self._least_encoder_positions(window) * footprint.encoder_position
+        return fixed + self.front.least + window * per_token + cache + encoded
+
+    def longest_window(self, most: int, held_back: int = 0) -> int:
+        """Up to `most` tokens, in whole pages below that. 0 if nothing fits."""
+        size = self.limits.page_size
+        low, high = 0, self._pages(most)
+        while low < high:
+            middle = (low + high + 1) // 2
+            if self.needs(min(middle * size, most)) + held_back <= self.budget:
+                low = middle
+            else:
+                high = middle - 1
+        return min(low * size, most)
+
+    def default_window(self, most: int) -> int:
+        """A long window must not leave the front too little to read a photo in."""
+        shortest = min(SHORTEST_WINDOW, most)
+        spare = max(self.budget - self.needs(shortest), 0)
+        for_front = min(self.front.wanted - self.front.least, spare // 2)
+        return max(self.longest_window(most, for_front), shortest)
+
+    def plan(self, window: int) -> Plan:
+        """The window must fit."""
+        footprint, front = self.footprint, self.front
+        spare = self.budget - self.needs(window)
+        # The front's share grows first, but leaves room for a second request's pages if it can.
+        beyond_shortest = self.budget - self.needs(min(SHORTEST_WINDOW, window))
+        for_front = min(front.wanted - front.least, beyond_shortest // 2, spare)
+        spare -= for_front
+        requests = front.least + for_front + window * front.per_token
+
+        # With no limit this is someone's laptop: what is kept only for reuse takes a tenth.
+        reuse = spare if self.limited else min(spare, self.budget // 10)
+        encoder_positions = self._least_encoder_positions(window)
+        if footprint.encoder_position:
+            more = reuse // 20 // footprint.encoder_position
+            encoder_positions += more
+            spare -= more * footprint.encoder_position
+            reuse -= more * footprint.encoder_position
+
+        pages = self._pages(window) + spare // self._page_cost
+        extra_pages = 0
+        if not self.limited:
+            # At least one conversation, or a tight budget would have every turn read it again.
+            idle_pages = max(reuse // self._page_cost, self._pages(window))
+            pages = min(pages, self.limits.sequences * self._pages(window) + idle_pages)
+        else:
+            if footprint.frees_pages:
+                extra_pages = max(requests - UNANNOUNCED_BYTES, 0) // self._page_cost
+            idle_pages = pages + extra_pages
+        return Plan(
+            budget=self.budget,
+            limited=self.limited,
+            context_length=window,
+            front=front.resident,
+            worker=self.worker + window * _WORKER_BYTES_PER_TOKEN,
+            weights=footprint.weights,
+            working=footprint.working + window * footprint.per_token,
+            requests=requests,
+            page_bytes=self._page_cost,
+            pages=pages,
+            encoder_cache=encoder_positions * footprint.encoder_position,
+            encoder_positions=encoder_positions,
+            idle_pages=min(idle_pages, pages + extra_pages),
+            extra_pages=extra_pages,
+        )
+
+    @property
+    def _page_cost(self) -> int:
+        return self.footprint.page + _PAGE_BOOKKEEPING
+
+    def _pages(self, tokens: int) -> int:
+        return -(-tokens // self.limits.page_size)
+
+    def _least_encoder_positions(self, window: int) -> int:
+        """A whole conversation's images, or the tile that each running sequence is partway into."""
+        return max(window, self.limits.sequences * self.tile_tokens) if self.tile_tokens else 0

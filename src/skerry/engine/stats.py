@@ -1,0 +1,15 @@
+"""What an engine reports of itself after each step."""
+
+from msgspec import Struct
+
+
+class EngineStats(Struct, frozen=True, array_like=True):
+    step_tokens: int = 0
+    running: int = 0
+    waiting: int = 0
+    pages_held: int = 0
+    pages_cached: int = 0
+    # Since this engine started.
+    preemptions: int = 0
+    encoded: int = 0
+    encoder_hits: int = 0

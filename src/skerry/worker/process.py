@@ -1,0 +1,119 @@
+"""One worker process, as the front sees it. Everything here runs on the event loop."""
+
+import asyncio
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from skerry import system
+from skerry.options import ModelOptions
+from skerry.worker import wire
+
+# How long a worker that owes an answer may get no work done. A step can last any time.
+HANG_SECONDS = 10.0
+LOADING_HANG_SECONDS = 60.0  # imports from a cold disk come before the first heartbeat
+
+# numpy would start a spinning thread for each core, for linear algebra that is never called.
+_VARIABLES = {"OPENBLAS_NUM_THREADS": "1"}
+
+Message = TypeVar("Message", bound=wire.ToFront)
+
+
+class WorkerLostError(Exception):
+    def __init__(self, reason: str, *, out_of_memory: bool = False) -> None:
+        super().__init__(reason)
+        self.out_of_memory = out_of_memory
+
+
+class WorkerProcess:
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        assert process.stdin and process.stdout
+        self._process, self._input, self._output = process, process.stdin, process.stdout
+        self._patience: float | None = None
+        self._silence = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self._hung = False
+
+    @classmethod
+    async def start(cls, folder: Path, options: ModelOptions) -> "WorkerProcess":
+        pipe = asyncio.subprocess.PIPE
+        command = (sys.executable, "-P", "-m", "skerry.worker.main")
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *command,
+                stdin=pipe,
+                stdout=pipe,
+                env=os.environ | _VARIABLES,
+                **system.own_process_group(),
+            )
+        except OSError as error:
+            raise WorkerLostError(f"the worker can't be started: {error.strerror}") from None
+        worker = cls(process)
+        worker.send(wire.Open(os.fsencode(folder), options))
+        return worker
+
+    def send(self, message: wire.ToWorker) -> None:
+        """A message to a dead worker is dropped: `receive` tells of the death."""
+        if not self._input.is_closing():
+            self._input.write(wire.frame(message))
+
+    async def receive(self) -> wire.ToFront:
+        """Raises WorkerLostError when the worker has failed, hung or died."""
+        try:
+            (length,) = wire.LENGTH.unpack(await self._output.readexactly(wire.LENGTH.size))
+            message = wire.front_decoder.decode(await self._output.readexactly(length))
+        except asyncio.IncompleteReadError:
+            raise await self._cause_of_death() from None
+        if isinstance(message, wire.Failed):
+            raise WorkerLostError(message.reason, out_of_memory=message.out_of_memory)
+        self._silence = 0
+        return message
+
+    async def ask(self, message: wire.ToWorker, answer: type[Message]) -> Message:
+        """For the steps of starting up."""
+        self.send(message)
+        self.expect_work(LOADING_HANG_SECONDS)
+        while not isinstance(received := await self.receive(), answer):
+            pass
+        self.expect_work(None)
+        return received
+
+    def expect_work(self, patience: float | None) -> None:
+        """Kills the worker if it is silent for this many seconds. None lets it rest."""
+        self._patience = patience
+        if patience is None and self._timer:
+            self._timer.cancel()
+            self._timer = None
+        elif patience and not self._timer:
+            self._silence = 0
+            self._tick()
+
+    async def end(self) -> None:
+        self.expect_work(None)
+        self._kill()
+        await self._process.communicate()  # also closes the pipes
+
+    def _tick(self) -> None:
+        # Ticks are counted, not time: a laptop's sleep, which stops both processes, is one tick.
+        if self._patience and self._silence >= self._patience:
+            self._hung = True
+            self._kill()
+        else:
+            self._silence += wire.HEARTBEAT_SECONDS
+            self._timer = asyncio.get_running_loop().call_later(wire.HEARTBEAT_SECONDS, self._tick)
+
+    def _kill(self) -> None:
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                self._process.kill()
+
+    async def _cause_of_death(self) -> WorkerLostError:
+        status = await self._process.wait()
+        if self._hung:
+            return WorkerLostError(f"the worker did no work for {self._silence:g} seconds")
+        if system.was_killed(status):
+            reason = "the worker was killed, perhaps for lack of memory"
+            return WorkerLostError(reason, out_of_memory=True)
+        return WorkerLostError(f"the worker exited with status {status}")
