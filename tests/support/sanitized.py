@@ -1,4 +1,4 @@
-"""Runs pytest on a build of the kernels with sanitizers: sanitized.py LIBRARY [PYTEST ARGUMENT]..."""
+"""Runs pytest on a sanitized build of the kernels: sanitized.py LIBRARY [PYTEST ARGUMENT]..."""
 
 import importlib.util
 import sys
