@@ -48,6 +48,15 @@ def test_messages_and_system_are_two_ways_to_say_one_thing(model):
     assert replies[0].usage.prompt_tokens != model.chat(QUESTION, max_tokens=1).usage.prompt_tokens
 
 
+def test_a_long_conversation_is_trimmed_when_asked(model):
+    turn = [{"role": "user", "content": "sheep " * 100}, {"role": "assistant", "content": "Baa."}]
+    messages = [*turn * 8, {"role": "user", "content": QUESTION}]
+    reply = model.chat(messages, truncation="auto", max_tokens=4)
+    kept = model.chat(messages[reply.trimmed_messages :], max_tokens=4)
+    assert (kept.usage.prompt_tokens, kept.trimmed_messages) == (reply.usage.prompt_tokens, 0)
+    assert "".join(model.stream(messages, truncation="auto", max_tokens=4)) == reply.text
+
+
 def test_from_threads_and_inside_a_running_loop(model):
     def ask(number):
         return model.chat(f"What is {number} plus {number}?", max_tokens=6).text
@@ -71,8 +80,9 @@ def test_from_threads_and_inside_a_running_loop(model):
         ({"prompt": [{"content": "Hi"}]}, "messages[0].role"),
         ({"prompt": [{"role": "system", "content": "Hi"}], "images": [b"x"]}, "images"),
         ({"prompt": "sheep " * 600}, "messages"),
+        ({"truncation": True}, "truncation"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_wrong_argument_is_named(model, arguments, param):
     with pytest.raises(skerry.RequestError) as caught:
@@ -87,11 +97,22 @@ def test_a_misspelt_argument_is_not_ignored(model):
 
 @pytest.mark.parametrize(
     ("options", "named"),
-    [({}, "config.json"), ({"quantize": "q1"}, "quantize"), ({"threads": 0}, "threads")],
+    [
+        ({}, "config.json"),
+        ({"quantize": "q1"}, "quantize"),
+        ({"threads": 0}, "threads"),
+        ({"memory_limit": 6}, "add a unit"),
+    ],
 )
 def test_a_model_that_cannot_start(tmp_path, options, named):
     with pytest.raises(skerry.ModelError, match=named):
         skerry.Model(tmp_path, **options)
+
+
+@pytest.mark.parametrize("limit", ["50MB", 50_000_000])
+def test_a_memory_limit_that_is_too_low(limit):
+    with pytest.raises(skerry.ModelError, match="50 MB"):
+        skerry.Model(model_folder(TEXT_MODEL), memory_limit=limit)
 
 
 def test_closing_a_stream_and_then_the_model():

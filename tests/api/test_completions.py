@@ -65,5 +65,5 @@ def test_half_characters_and_impossible_tokens_fit_in_json():
 
     first = shaped(ChatChoices(with_logprobs=True))["content"][0]
     assert first == {"token": "\\xc3", "logprob": -9999, "bytes": [195], "top_logprobs": []}
-    older = shaped(CompletionChoices("ab", with_logprobs=True))
+    older = shaped(CompletionChoices(2, with_logprobs=True))
     assert (older["token_logprobs"], older["text_offset"]) == ([-9999, -1, -2], [2, 3, 3])

@@ -1,99 +1,143 @@
-"""The server runs in this process here, so that the tests can see what its engine holds."""
+"""Clients that leave, a full queue, faults and shutdown."""
 
 import asyncio
-import json
+import gc
 import socket
-from contextlib import contextmanager
+import tracemalloc
+from contextlib import ExitStack, asynccontextmanager
 
-import httpx
 import openai
-import psutil
 import pytest
-from anyio.from_thread import start_blocking_portal
 
-from skerry.api.registry import Registry
-from skerry.api.server import Server
-from skerry.chat.model import ChatModel
-from skerry.media.sources import MediaPolicy
-from skerry.options import ModelOptions
-from support.real import TEXT_MODEL, model_folder
+from skerry.api import server as server_module
+from skerry.chat.reply import Reply
 from support.server import wait_until
 
-ENDLESS = {"model": "any", "prompt": "Once upon a time", "max_tokens": 8000}
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 
-
-class Inspectable:
-    def __init__(self, model, worker, address):
-        self.supervisor = model.supervisor
-        self.worker = worker
-        self.address = address
-        self.url = f"http://127.0.0.1:{address[1]}"
-
-    @contextmanager
-    def connection_asking(self, **options):
-        body = json.dumps(ENDLESS | {"ignore_eos": True} | options)
-        head = f"POST /v1/completions HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {len(body)}"
-        with socket.create_connection(self.address) as connection:
-            connection.sendall(f"{head}\r\n\r\n{body}".encode())
-            wait_until(lambda: self.supervisor.active_requests == 1)
-            yield connection
-
-
-@contextmanager
-def inspectable_server():
-    others = set(psutil.Process().children())
-    with start_blocking_portal() as portal, socket.create_server(("127.0.0.1", 0)) as listener:
-        folder = str(model_folder(TEXT_MODEL))
-        model = portal.call(ChatModel.start, folder, ModelOptions(), MediaPolicy())
-        (worker,) = set(psutil.Process().children()) - others
-        ready = asyncio.Event()
-        server = Server(Registry(model), ready.set)
-        serving = portal.start_task_soon(server.serve, [listener])
-        try:
-            portal.call(ready.wait)
-            yield Inspectable(model, worker, listener.getsockname())
-        finally:
-            server.should_exit = True
-            serving.result()
-
-
-@pytest.fixture(scope="module")
-def inspected():
-    with inspectable_server() as inspected:
-        yield inspected
+STORY = {"model": "any", "prompt": "Once upon a time", "extra_body": {"ignore_eos": True}}
+SECRET = "".join(reversed("drowssap ym"))  # so that no line of source in a traceback holds it
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_leaving_before_the_first_token_cancels(inspected, stream):
-    inspected.worker.suspend()  # a prefill that lasts as long as the test needs
+def test_leaving_before_the_first_token_cancels(hosted, inspected, stream):
+    hosted.worker.suspend()  # a prefill that lasts as long as the test needs
     try:
-        with inspected.connection_asking(stream=stream):
-            assert inspected.supervisor.active_requests == 1
+        with inspected.ask(stream=stream):
+            wait_until(lambda: inspected.supervisor.active_requests == 1)
         wait_until(lambda: inspected.supervisor.active_requests == 0, seconds=5)
     finally:
-        inspected.worker.resume()
+        hosted.worker.resume()
 
 
-def test_leaving_mid_stream_lets_the_worker_rest(inspected):
-    with inspected.connection_asking(stream=True, n=2) as connection:
+def test_leaving_mid_stream_lets_the_worker_rest(hosted, inspected):
+    with inspected.ask(stream=True, n=2) as connection:
         while b"data: " not in connection.recv(65536):
             assert inspected.supervisor.active_requests == 1
-    wait_until(lambda: inspected.worker.cpu_percent(0.2) == 0, seconds=10)
+    wait_until(lambda: hosted.worker.cpu_percent(0.2) == 0, seconds=10)
     assert inspected.supervisor.active_requests == 0
 
 
-@pytest.mark.filterwarnings("ignore:deprecated")
-def test_a_dead_worker_is_an_error_event_and_shows_in_health():
-    with inspectable_server() as inspected:
-        http = openai.DefaultHttpxClient(trust_env=False)
-        client = openai.OpenAI(
-            base_url=f"{inspected.url}/v1", api_key="unused", max_retries=0, http_client=http
-        )
-        stream = client.completions.create(**ENDLESS, stream=True, extra_body={"ignore_eos": True})
+def test_leaving_while_waiting_for_memory_frees_the_place(inspected, monkeypatch):
+    receiving = inspected.model.receiving
+
+    @asynccontextmanager
+    async def never_enough(size):
+        async with receiving(size):
+            await asyncio.Event().wait()
+            yield
+
+    monkeypatch.setattr(inspected.model, "receiving", never_enough)
+    with inspected.ask():
+        wait_until(lambda: inspected.model.queued == 1)
+    wait_until(lambda: inspected.model.queued == 0, seconds=5)
+
+
+def test_a_full_queue_says_when_to_come_back(inspected, monkeypatch):
+    monkeypatch.setattr(inspected.model, "queue_limit", 2)
+    with ExitStack() as connections:
+        for count in (1, 2):
+            connections.enter_context(inspected.ask(stream=True)).recv(1)
+            assert inspected.model.queued == count
+        with pytest.raises(openai.RateLimitError) as caught:
+            inspected.client.completions.create(**STORY, max_tokens=1)
+    assert caught.value.code == "queue_full"
+    assert int(caught.value.response.headers["Retry-After"]) > 0
+    wait_until(lambda: inspected.model.queued == 0)
+    assert inspected.client.completions.create(**STORY, max_tokens=1).choices[0].text
+
+
+def test_a_body_is_not_kept_while_its_reply_lasts(inspected):
+    size = 4_000_000
+    gc.disable()  # nor left for the cycle collector
+    tracemalloc.start()
+    try:
+        with inspected.ask(stream=True, model="x" * size) as connection:
+            assert b" 200 " in connection.recv(65536)
+            held, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held < size / 2 < size < peak
+
+
+def test_a_dead_worker_costs_only_a_pause(hosted, inspected):
+    ask = {**STORY, "max_tokens": 40}
+    undisturbed = inspected.client.completions.create(**ask).choices[0].text
+    restarts = inspected.supervisor.restarts
+    stream = inspected.client.completions.create(**ask, stream=True)
+    first = next(stream)
+    hosted.worker.kill()
+    wait_until(lambda: inspected.supervisor.recovering)
+    health = inspected.http.get("/health")
+    assert (health.status_code, health.json()) == (200, {"status": "recovering"})
+    assert "".join(chunk.choices[0].text for chunk in (first, *stream)) == undisturbed
+    assert inspected.http.get("/health").json() == {"status": "ok"}
+    assert inspected.supervisor.restarts == restarts + 1
+
+
+def test_a_worker_that_will_not_start_is_a_503(inspected, monkeypatch):
+    monkeypatch.setattr(inspected.supervisor, "failure", "the disk is gone")
+    health = inspected.http.get("/health")
+    assert (health.status_code, health.json()["reason"]) == (503, "the disk is gone")
+    with pytest.raises(openai.InternalServerError, match="the disk is gone") as caught:
+        inspected.client.completions.create(**STORY)
+    assert caught.value.status_code == 503
+    assert int(caught.value.response.headers["Retry-After"]) > 0
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_bug_is_an_error_and_its_log_quotes_nothing(hosted, monkeypatch, capsys, stream):
+    async def buggy_next(reply):
+        try:
+            {}[SECRET]
+        except KeyError as error:
+            raise ValueError(SECRET) from error
+
+    monkeypatch.setattr(Reply, "__anext__", buggy_next)
+    with hosted.serving(api_key=SECRET) as inspected:  # a new server logs to the captured stderr
+        client = inspected.client.with_options(api_key=SECRET)
+        with pytest.raises(openai.APIError, match="the server failed"):
+            list(client.completions.create(model="any", prompt=SECRET, stream=stream))
+        hosted.portal.call(lambda: asyncio.get_running_loop().call_soon(int, SECRET))
+    log = capsys.readouterr().err
+    assert "buggy_next" in log
+    assert (log.count("KeyError"), log.count("ValueError (message withheld)")) == (1, 2)
+    assert SECRET not in log
+
+
+def test_a_reply_that_outlasts_the_drain_ends_with_an_error(disposable, monkeypatch):
+    monkeypatch.setattr(server_module, "DRAIN_SECONDS", 0.5)
+    worker = disposable.worker
+    with disposable.serving(closing_the_model=True) as inspected:
+        stream = inspected.client.completions.create(**STORY, stream=True)
         next(stream)
-        inspected.worker.kill()
-        with pytest.raises(openai.APIError, match="worker exited"):
-            list(stream)
-        with pytest.raises(openai.InternalServerError, match="worker exited"):
-            client.completions.create(**ENDLESS)
-        assert httpx.get(f"{inspected.url}/health", trust_env=False).status_code == 503
+        with inspected.connect("Content-Length: 10") as silent:
+            assert inspected.http.get("/health").status_code == 200
+            inspected.server.should_exit = True
+            with pytest.raises(openai.APIError, match="closed"):
+                list(stream)
+            assert silent.recv(1) == b""
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(inspected.address)
+    assert not worker.is_running()

@@ -8,6 +8,8 @@ import subprocess
 import openai
 import pytest
 
+from skerry.errors import ModelError
+from skerry.options import parse_size
 from support.real import TEXT_MODEL, model_folder
 from support.server import environment, one_tile_model, serving, skerry, wait_until
 from support.web import running_site
@@ -16,9 +18,10 @@ from support.web import running_site
 STOP_SIGNAL = signal.SIGTERM if os.name == "nt" else signal.SIGINT
 
 
-def pasted_example(served):
+def pasted_example(served, **variables):
     command = re.search(r"^curl .*", served.log, re.MULTILINE)[0]
-    done = subprocess.run(command, shell=True, capture_output=True, check=True, env=environment())
+    env = environment(**variables)
+    done = subprocess.run(command, shell=True, capture_output=True, check=True, env=env)
     return json.loads(done.stdout)["choices"][0]["message"]["content"]
 
 
@@ -50,6 +53,82 @@ def test_a_text_server_set_up_from_the_environment_and_stopped_mid_reply(tmp_pat
         assert "Traceback" not in served.log
 
 
+def accepts_connections(served):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", served.http.base_url.port)) == 0
+
+
+def test_a_guarded_server_that_drains(tmp_path):
+    key = "k3y-of-the-test"
+    flags = ["--api-key", key, "--overflow", "trim", "-c", 256, "--memory-limit", "2GB"]
+    flags += ["--allow-host", "LLM.example:80", "--allow-origin", "https://App.example:443/"]
+    with serving(tmp_path, model_folder(TEXT_MODEL), *flags) as served:
+        assert "Paris" in pasted_example(served, SKERRY_API_KEY=key)
+        with pytest.raises(openai.AuthenticationError):
+            served.chat("Hi")
+        named = {"Host": "llm.example", "Origin": "https://app.example"}
+        assert served.http.get("/health", headers=named).status_code == 200
+        assert served.http.get("/health", headers={"Host": "other.example"}).status_code == 403
+        served.client.api_key = key
+        turn = [{"role": "user", "content": "sheep " * 80}, {"role": "assistant", "content": "No."}]
+        messages = [*turn * 4, turn[0]]
+        options = {"stream": True, "max_tokens": 40, "extra_body": {"ignore_eos": True}}
+        stream = served.chat(None, messages=messages, **options)
+        assert next(stream).trimmed_messages > 0
+        served.worker.suspend()  # so that the reply is still under way
+        served.process.terminate()
+        wait_until(lambda: not accepts_connections(served), seconds=5)
+        served.worker.resume()
+        assert list(stream)[-1].choices[0].finish_reason == "length"
+        assert served.process.wait(10) == 0
+        assert not served.worker.is_running()
+        assert not any(word in served.log for word in (key, "sheep", "Traceback"))
+
+
+def test_a_second_sigterm_ends_the_drain(tmp_path):
+    with serving(tmp_path, model_folder(TEXT_MODEL)) as served:
+        stream = served.chat("Hi", stream=True, max_tokens=8000, extra_body={"ignore_eos": True})
+        next(stream)
+        served.process.terminate()
+        wait_until(lambda: not accepts_connections(served), seconds=5)
+        served.process.terminate()
+        assert served.process.wait(10) == 0
+        with pytest.raises(openai.APIError, match="closed"):
+            list(stream)
+        assert not served.worker.is_running()
+
+
+def test_an_empty_key_in_the_environment_does_not_open_the_server():
+    status, _, err = skerry("serve", "a", SKERRY_API_KEY="")
+    assert status == 2
+    assert "the key is empty" in err
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("6GB", 6 * 10**9),
+        ("520MB", 520 * 10**6),
+        ("1.5 GiB", 3 * 2**29),
+        ("6g", 6 * 10**9),
+        ("512Mi", 2**29),
+        (" 4.1gb ", 41 * 10**8),
+        ("536870912", 2**29),
+    ],
+)
+def test_sizes_as_people_type_them(text, size):
+    assert parse_size(text) == size
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("6", "add a unit"), ("1,5GB", "comma"), ("0GB", "zero"), ("-1GB", "not a size"), ("", "6GB")],
+)
+def test_a_wrong_size_names_its_cause(text, cause):
+    with pytest.raises(ModelError, match=cause):
+        parse_size(text)
+
+
 @pytest.mark.parametrize("variable", ["PORT", "SKERRY_PORT"])
 def test_a_busy_port_is_told_before_the_model_is_looked_for(variable):
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -73,6 +152,10 @@ def test_a_missing_model_is_one_line(tmp_path):
         (["a", "-m", "b"], "not both"),
         (["a", "--quantize", "q1"], "q8_0"),
         (["a", "-t", "0"], "--threads"),
+        (["a", "--memory-limit", "512"], "512MB"),
+        (["a", "--api-key", ""], "empty"),
+        (["a", "--allow-host", "http://llm.example"], "--allow-host"),
+        (["a", "--allow-origin", "app.example"], "--allow-origin"),
         (["a", "--media-root", "absent"], "--media-root"),
     ],
 )

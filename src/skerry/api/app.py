@@ -1,16 +1,46 @@
 """The ASGI application."""
 
+from functools import partial
+
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
 
+from skerry.api import access
+from skerry.api.metrics import Metrics
+from skerry.api.middleware import answering_errors, guarded, lingering
 from skerry.api.openai import routes as openai
+from skerry.api.refusal import Refusal
 from skerry.api.registry import Registry
-from skerry.api.responses import json_response
-from skerry.errors import SkerryError
+from skerry.api.responses import RETRY_SOON, json_response
+from skerry.api.settings import Settings
 
 
-def create_app(registry: Registry) -> FastAPI:
+def create_app(registry: Registry, settings: Settings) -> ASGIApp:
+    metrics = Metrics(registry.find(None))
+
+    def deny(refusal: Refusal) -> Response:
+        metrics.count("denied")
+        return openai.error_response(refusal)
+
+    # From the inside out. A preflight has no key, and an allowed page may read any refusal.
+    app: ASGIApp = _routes(registry, settings, metrics)
+    app = guarded(app, partial(access.check_key, settings), deny)
+    app = guarded(app, partial(access.check_host, settings), deny)
+    if settings.origins:
+        app = CORSMiddleware(
+            app,
+            allow_origins=settings.origins,
+            allow_methods=("GET", "POST"),
+            allow_headers=("*",),
+            allow_private_network=True,
+            expose_headers=("Retry-After",),
+        )
+    return lingering(guarded(app, partial(access.check_origin, settings), deny))
+
+
+def _routes(registry: Registry, settings: Settings, metrics: Metrics) -> FastAPI:
     app = FastAPI(
         openapi_url=None,
         # FastAPI would otherwise report to any collector that the environment names.
@@ -20,12 +50,16 @@ def create_app(registry: Registry) -> FastAPI:
     async def health(_: Request) -> Response:
         for model in registry.models:
             if failure := model.supervisor.failure:
-                return json_response({"status": "error", "reason": failure}, 503)
-        return json_response({"status": "ok"})
+                return json_response({"status": "error", "reason": failure}, 503, RETRY_SOON)
+        recovering = any(model.supervisor.recovering for model in registry.models)
+        return json_response({"status": "recovering" if recovering else "ok"})
+
+    async def no_route(_: Request, error: Exception) -> Response:
+        return openai.error_response(error)
 
     app.add_route("/health", health)
-    openai.add_routes(app, registry)
-    # Only the handler for Exception also has the traceback logged.
-    for kind in (SkerryError, HTTPException, ClientDisconnect, Exception):
-        app.add_exception_handler(kind, openai.error_response)
+    app.add_route("/metrics", metrics.report)
+    openai.add_routes(app, registry, settings, metrics)
+    app.add_exception_handler(HTTPException, no_route)
+    app.add_middleware(answering_errors, openai.error_response)
     return app

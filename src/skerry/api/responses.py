@@ -1,12 +1,14 @@
 """Ways to answer that every dialect shares."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager
 
 import msgspec
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
+
+RETRY_SOON = {"Retry-After": "2"}
 
 _encode = msgspec.json.Encoder().encode
 
@@ -33,13 +35,18 @@ class WhileConnected(Response):
     of a reply that isn't streamed.
     """
 
-    def __init__(self, answer: AbstractAsyncContextManager[Response]) -> None:
+    def __init__(
+        self,
+        answer: AbstractAsyncContextManager[Response],
+        client_leaves: Callable[[], Coroutine[None, None, None]],
+    ) -> None:
         super().__init__()
         self._answer = answer
+        self._client_leaves = client_leaves
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answering = asyncio.create_task(self._send_answer(scope, receive, send))
-        leaving = asyncio.create_task(_client_leaves(receive))
+        leaving = asyncio.create_task(self._client_leaves())
         try:
             await asyncio.wait((answering, leaving), return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -54,8 +61,3 @@ class WhileConnected(Response):
                 await response.stream_response(send)  # calling it would start a second listener
             else:
                 await response(scope, receive, send)
-
-
-async def _client_leaves(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass

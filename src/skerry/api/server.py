@@ -1,36 +1,64 @@
-"""Runs the application on a socket."""
+"""Runs the application on a socket, and lets its replies finish when told to stop."""
 
+import asyncio
+import signal
 import socket
+import time
 from collections.abc import Callable
+from types import FrameType
 
 import uvicorn
 
 from skerry.api.app import create_app
+from skerry.api.connection import Connection
+from skerry.api.logs import log_loop_error
 from skerry.api.registry import Registry
+from skerry.api.settings import Settings
 
-_SHUTDOWN_SECONDS = 5  # for clients that have stopped reading or sending
+DRAIN_SECONDS = 25  # Kubernetes kills after 30
+_LAST_WORDS_SECONDS = 1  # for the error events to be sent
 
 
 class Server(uvicorn.Server):
-    def __init__(self, registry: Registry, on_ready: Callable[[], None]) -> None:
+    def __init__(
+        self, registry: Registry, on_ready: Callable[[], None], settings: Settings | None = None
+    ) -> None:
         config = uvicorn.Config(
-            create_app(registry),
+            create_app(registry, settings or Settings()),
+            interface="asgi3",
+            http=Connection,
             lifespan="off",
             ws="none",
             log_level="warning",
             access_log=False,
-            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+            timeout_graceful_shutdown=DRAIN_SECONDS + 3 * _LAST_WORDS_SECONDS,
         )
         super().__init__(config)
         self._registry = registry
         self._on_ready = on_ready
+        self._hurried = False
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().set_exception_handler(log_loop_error)
         await super().startup(sockets)
         self._on_ready()
 
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._hurried = self.should_exit or sig != signal.SIGTERM
+        if sig == signal.SIGTERM or self.should_exit:
+            self.should_exit = True
+        else:
+            super().handle_exit(sig, frame)  # raises it again afterwards, for the exit status
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        # Models first: replies under way then end with an error, and don't hold up the exit.
+        # This stops accepting at once, and ends when the last connection has.
+        draining = asyncio.create_task(super().shutdown(sockets))
+        deadline = time.monotonic() + DRAIN_SECONDS
+        while not (draining.done() or self._hurried) and time.monotonic() < deadline:
+            await asyncio.wait([draining], timeout=0.1)  # a signal handler can only set a flag
         for model in self._registry.models:
-            await model.close()
-        await super().shutdown(sockets)
+            await model.close()  # replies under way end with an error
+        await asyncio.wait([draining], timeout=_LAST_WORDS_SECONDS)
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await draining

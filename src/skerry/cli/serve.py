@@ -1,16 +1,22 @@
 """`skerry serve`"""
 
 import asyncio
+import os
 import socket
+from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
+from skerry.api.addresses import host_name, origin_of
+from skerry.api.settings import Settings
 from skerry.cli import model_options as shared
 from skerry.cli.output import note
 from skerry.errors import SkerryError
 from skerry.options import ModelOptions
+
+_KEY_VARIABLE = "SKERRY_API_KEY"
 
 
 def serve(
@@ -29,6 +35,26 @@ def serve(
             help="0 takes a free one.",
         ),
     ] = 8080,
+    api_key: Annotated[
+        str | None,
+        typer.Option(envvar=_KEY_VARIABLE, metavar="KEY", help="A key that clients must send."),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="SKERRY_ALLOW_HOST",
+            metavar="NAME",
+            help="Another name to answer to on loopback, or *. Repeatable.",
+        ),
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="SKERRY_ALLOW_ORIGIN",
+            metavar="ORIGIN",
+            help="A site whose pages may call the server, or *. Repeatable.",
+        ),
+    ] = None,
     allow_private_urls: Annotated[
         bool,
         typer.Option(
@@ -47,6 +73,13 @@ def serve(
             help="Let requests name image files under this folder.",
         ),
     ] = None,
+    overflow: Annotated[
+        Literal["error", "trim"],
+        typer.Option(
+            envvar="SKERRY_OVERFLOW",
+            help="Refuse a chat that is longer than the window, or drop its oldest turns.",
+        ),
+    ] = "error",
     ctx_size: shared.CtxSizeOption = None,
     threads: shared.ThreadsOption = None,
     memory_limit: shared.MemoryLimitOption = None,
@@ -62,14 +95,48 @@ def serve(
         quantize=quantize,
         device=device,
     )
+    key = _checked_key(api_key)
+    hosts = tuple(map(_checked_host, allow_host or ()))
+    origins = tuple(map(_checked_origin, allow_origin or ()))
     with _listen(host, port) as listener:  # first, so that a busy port is told at once
-        asyncio.run(_serve(listener, name, options, allow_private_urls, media_root))
+        settings = Settings(
+            api_key=key,
+            on_loopback=ip_address(listener.getsockname()[0]).is_loopback,
+            hosts=(host.lower(), *hosts),
+            origins=origins,
+            trim=overflow == "trim",
+        )
+        asyncio.run(_serve(listener, name, options, settings, allow_private_urls, media_root))
+
+
+def _checked_key(key: str | None) -> str | None:
+    # typer takes an empty variable for an unset one, which would leave the server open.
+    key = os.environ.get(_KEY_VARIABLE) if key is None else key
+    if key is not None and not key.strip():
+        problem = f"the key is empty; give one, or leave out both it and {_KEY_VARIABLE}"
+        raise typer.BadParameter(problem, param_hint="--api-key")
+    return key and key.strip()
+
+
+def _checked_host(given: str) -> str:
+    if name := given if given == "*" else host_name(given):
+        return name
+    problem = f"{given!r} is not * or a name like llm.example.com"
+    raise typer.BadParameter(problem, param_hint="--allow-host")
+
+
+def _checked_origin(given: str) -> str:
+    if origin := given if given in ("*", "null") else origin_of(given):
+        return origin
+    problem = f"{given!r} is not * or an origin like http://localhost:3000"
+    raise typer.BadParameter(problem, param_hint="--allow-origin")
 
 
 async def _serve(
     listener: socket.socket,
     name: str,
     options: ModelOptions,
+    settings: Settings,
     allow_private_urls: bool,
     media_root: Path | None,
 ) -> None:
@@ -85,10 +152,16 @@ async def _serve(
     def announce() -> None:
         url = _url(listener)
         note(f"Serving {model.name} at {url} on {model.supervisor.backend}")
-        note(f"Try:\n\n{example_command(url, with_image=model.reads_images)}\n")
+        command = example_command(url, with_image=model.reads_images)
+        if settings.api_key is None:
+            note(f"Try:\n\n{command}\n")
+        else:
+            key = f"%{_KEY_VARIABLE}%" if os.name == "nt" else f"${_KEY_VARIABLE}"
+            header = f'-H "Authorization: Bearer {key}"'
+            note(f"With the key in {_KEY_VARIABLE}, try:\n\n{command} {header}\n")
 
     try:
-        await Server(Registry(model), announce).serve([listener])
+        await Server(Registry(model), announce, settings).serve([listener])
     finally:
         await model.close()
 

@@ -9,7 +9,7 @@ from typing import Any, Self, TypedDict, Unpack
 from msgspec import Struct
 
 from skerry.api.decoding import convert
-from skerry.api.openai.messages import ChatMessage, to_messages
+from skerry.api.openai.messages import ChatMessage, Truncation, to_messages
 from skerry.errors import ModelError, RequestError
 from skerry.options import Device, ModelOptions, Quantize, parse_size
 from skerry.python_api.blocking import BlockingModel
@@ -40,6 +40,7 @@ class Reply:
     text: str
     finish_reason: FinishReason
     usage: Usage
+    trimmed_messages: int
 
 
 class Model:
@@ -80,17 +81,20 @@ class Model:
         *,
         images: Iterable[ImageLike] = (),
         system: str | None = None,
+        truncation: Truncation = "disabled",
         **sampling: Unpack[SamplingArguments],
     ) -> Reply:
         """Answers a question, or a list of OpenAI-style messages.
 
         `images` go at the start of the last user message, and `system` before every message.
+        With `truncation` "auto", the oldest turns go if the conversation is too long.
         """
-        with closing(self._model.events(_request(prompt, images, system, sampling))) as arriving:
+        request = _request(prompt, images, system, truncation, sampling)
+        with closing(self._model.events(request)) as arriving:
             *deltas, finish, usage = arriving
         assert isinstance(finish, Finish) and isinstance(usage, Usage)
         text = "".join(delta.text for delta in deltas if isinstance(delta, Delta))
-        return Reply(text, finish.reason, usage)
+        return Reply(text, finish.reason, usage, usage.trimmed_messages)
 
     def stream(
         self,
@@ -98,10 +102,12 @@ class Model:
         *,
         images: Iterable[ImageLike] = (),
         system: str | None = None,
+        truncation: Truncation = "disabled",
         **sampling: Unpack[SamplingArguments],
     ) -> Generator[str, None, None]:
         """Like `chat`, but gives the text as it is made. Closing the iterator stops the reply."""
-        with closing(self._model.events(_request(prompt, images, system, sampling))) as arriving:
+        request = _request(prompt, images, system, truncation, sampling)
+        with closing(self._model.events(request)) as arriving:
             for event in arriving:
                 if isinstance(event, Delta) and event.text:
                     yield event.text
@@ -117,24 +123,26 @@ class Model:
         self.close()
 
 
-class _Texts(Struct):
+class _Arguments(Struct):
     messages: list[ChatMessage]
     system: str | None
+    truncation: Truncation
 
 
 def _request(
     prompt: Conversation,
     images: Iterable[ImageLike],
     system: str | None,
+    truncation: Truncation,
     sampling: SamplingArguments,
 ) -> Request:
     given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    texts = convert({"messages": given, "system": system}, _Texts)
-    messages = list(to_messages(texts.messages))
+    checked = convert({"messages": given, "system": system, "truncation": truncation}, _Arguments)
+    messages = list(to_messages(checked.messages))
     _attach(images, messages)
-    if texts.system is not None:
-        messages.insert(0, Message("system", (texts.system,)))
-    return Request(tuple(messages), _sampling(sampling))
+    if checked.system is not None:
+        messages.insert(0, Message("system", (checked.system,)))
+    return Request(tuple(messages), _sampling(sampling), trim=checked.truncation == "auto")
 
 
 def _attach(images: Iterable[ImageLike], messages: list[Message]) -> None:

@@ -4,7 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from skerry.api.openai.messages import ChatMessage, to_messages, unsupported
+from skerry.api.openai.choices import ChatChoices, CompletionChoices
+from skerry.api.openai.messages import ChatMessage, Truncation, to_messages, unsupported
 from skerry.errors import RequestError
 from skerry.request import Request, Sampling
 
@@ -114,13 +115,18 @@ class ChatBody(Body, kw_only=True):
     messages: list[ChatMessage]
     logprobs: bool | None = None
     top_logprobs: int | None = None
+    truncation: Truncation | None = None
 
-    def to_request(self) -> Request:
+    def choices(self) -> ChatChoices:
+        return ChatChoices(with_logprobs=bool(self.logprobs))
+
+    def to_request(self, *, trim: bool) -> Request:
         self.refuse_unsupported()
         if self.top_logprobs and not self.logprobs:
             raise RequestError("top_logprobs needs logprobs to be true", param="top_logprobs")
         top_logprobs = (self.top_logprobs or 0) if self.logprobs else None
-        return Request(to_messages(self.messages), self._sampling(top_logprobs))
+        trim = trim if self.truncation is None else self.truncation == "auto"
+        return Request(to_messages(self.messages), self._sampling(top_logprobs), trim=trim)
 
 
 class CompletionBody(Body, kw_only=True):
@@ -134,7 +140,11 @@ class CompletionBody(Body, kw_only=True):
                 return text
         raise unsupported("prompt", "a prompt other than one string")
 
-    def to_request(self) -> Request:
+    def choices(self) -> CompletionChoices:
+        return CompletionChoices(len(self.text), with_logprobs=self.logprobs is not None)
+
+    def to_request(self, *, trim: bool) -> Request:
+        """Raw text has no turns to trim."""
         self.refuse_unsupported()
         return Request(self.text, self._sampling(self.logprobs))
 

@@ -55,9 +55,9 @@ class CompletionChoices:
     id_prefix = "cmpl"
     whole_object = piece_object = "text_completion"
 
-    def __init__(self, prompt: str, *, with_logprobs: bool) -> None:
+    def __init__(self, prompt_length: int, *, with_logprobs: bool) -> None:
         self._with_logprobs = with_logprobs
-        self._offsets: defaultdict[int, int] = defaultdict(lambda: len(prompt))
+        self._offsets: defaultdict[int, int] = defaultdict(lambda: prompt_length)
 
     def whole(
         self, index: int, text: str, logprobs: Sequence[Logprob], reason: FinishReason | None

@@ -7,7 +7,10 @@ from typing import NamedTuple
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from skerry.errors import RequestError, SkerryError
+from skerry.api.logs import log_unexpected
+from skerry.api.refusal import Refusal
+from skerry.api.responses import RETRY_SOON
+from skerry.errors import BusyError, RequestError, SkerryError, UnavailableError
 
 
 class Failure(NamedTuple):
@@ -15,27 +18,37 @@ class Failure(NamedTuple):
     message: str
     param: str | None = None
     code: str | None = None
+    headers: Mapping[str, str] | None = None
 
     @property
     def body(self) -> dict[str, object]:
         kind = "invalid_request_error" if self.status < 500 else "server_error"
+        kind = "rate_limit_error" if self.status == 429 else kind
         error = {"message": self.message, "type": kind, "param": self.param, "code": self.code}
         return {"error": error}
 
 
 def describe(error: Exception) -> Failure:
+    """An error that was not raised on purpose is logged, and the client is told no more."""
     match error:
         case RequestError():
             return Failure(400, str(error), error.param, error.code)
+        case Refusal():
+            return Failure(error.status, str(error), None, error.code, error.headers)
+        case BusyError():
+            return Failure(429, str(error), None, "queue_full", RETRY_SOON)
+        case UnavailableError():
+            return Failure(503, str(error), None, "unavailable", RETRY_SOON)
         case ClientDisconnect():
             return Failure(400, "the body was cut short")
         case HTTPException(status_code=404):
             return Failure(404, "there is no such route; the API is under /v1")
         case HTTPException():
-            return Failure(error.status_code, error.detail.lower())
+            return Failure(error.status_code, error.detail.lower(), headers=error.headers)
         case SkerryError():
             return Failure(500, str(error))
-    return Failure(500, "the server failed; its log says why")
+    log_unexpected(error)
+    return Failure(500, "the server failed; its log says where")
 
 
 def respelled(error: RequestError, spellings: Mapping[str, str]) -> RequestError:

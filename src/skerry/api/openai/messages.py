@@ -7,6 +7,8 @@ from msgspec import Struct
 from skerry.errors import RequestError
 from skerry.request import Image, Message
 
+Truncation = Literal["auto", "disabled"]
+
 
 class ImageUrl(Struct):
     url: str

@@ -8,7 +8,6 @@ from collections.abc import AsyncIterable, AsyncIterator
 from skerry.api.openai.choices import Choices, Json
 from skerry.api.openai.errors import describe
 from skerry.api.responses import server_sent_event
-from skerry.errors import EngineError
 from skerry.request import Delta, Event, Finish, Usage
 
 
@@ -31,8 +30,9 @@ async def whole_reply(events: AsyncIterable[Event], model: str, choices: Choices
 
 
 async def streamed_reply(
-    events: AsyncIterable[Event], model: str, choices: Choices, *, include_usage: bool
+    events: AsyncIterable[Event], model: str, choices: Choices, extras: Json, *, include_usage: bool
 ) -> AsyncIterator[bytes]:
+    """`extras` are fields for the first chunk."""
     heading = _heading(choices.id_prefix, choices.piece_object, model)
     if include_usage:
         heading["usage"] = None
@@ -41,9 +41,11 @@ async def streamed_reply(
     def chunk(index: int, piece: Json) -> bytes:
         # Apart from the first piece, whose logprobs the official client's helper counts twice.
         opening = None if index in opened else choices.opening(index)
+        first = server_sent_event(
+            heading | {"choices": [opening or piece]} | ({} if opened else extras)
+        )
         opened.add(index)
-        before = server_sent_event(heading | {"choices": [opening]}) if opening else b""
-        return before + server_sent_event(heading | {"choices": [piece]})
+        return first + server_sent_event(heading | {"choices": [piece]}) if opening else first
 
     try:
         async for event in events:
@@ -54,7 +56,7 @@ async def streamed_reply(
                     yield chunk(index, choices.piece(index, "", (), reason))
                 case Usage() if include_usage:
                     yield server_sent_event(heading | {"choices": [], "usage": _usage(event)})
-    except EngineError as error:
+    except Exception as error:
         yield server_sent_event(describe(error).body)
     else:
         yield b"data: [DONE]\n\n"

@@ -1,0 +1,52 @@
+"""Who may call: checks of the Origin, Host and Authorization headers.
+
+Any web page can make its visitor's browser call a loopback port. Origin gives away a page that does
+so directly, and Host one that has pointed its own name at 127.0.0.1.
+"""
+
+import hmac
+import os
+from hashlib import sha256
+
+from starlette.requests import Request
+
+from skerry.api.addresses import host_name, is_this_machine
+from skerry.api.refusal import Refusal
+from skerry.api.settings import Settings
+
+
+def check_origin(settings: Settings, request: Request) -> None:
+    origin = request.headers.get("origin")
+    if origin is None or not settings.on_loopback or {origin, "*"} & set(settings.origins):
+        return
+    if not _is_own_page(origin, request.headers.get("host", "")):
+        message = f"the origin {origin[:100]!r} may not call this server; name it in --allow-origin"
+        raise Refusal(403, message, "origin_not_allowed")
+
+
+def check_host(settings: Settings, request: Request) -> None:
+    host = request.headers.get("host")
+    if host is None or not settings.on_loopback:  # a browser always sends one
+        return
+    name = host_name(host)
+    if not is_this_machine(name) and not {name, "*"} & set(settings.hosts):
+        message = f"this server does not answer to {host[:100]!r}; name it in --allow-host"
+        raise Refusal(403, message, "host_not_allowed")
+
+
+def check_key(settings: Settings, request: Request) -> None:
+    if settings.api_key is None or request.scope["path"] == "/health":
+        return
+    header = request.headers.get("authorization", "").encode("latin-1")  # the bytes as they came
+    scheme, _, key = header.partition(b" ")
+    # Digests have one length, so the time taken doesn't tell the key's.
+    given, wanted = sha256(key.strip()).digest(), sha256(os.fsencode(settings.api_key)).digest()
+    if not hmac.compare_digest(given, wanted) or scheme.lower() != b"bearer":
+        message = "the API key is missing or wrong; send it as Authorization: Bearer KEY"
+        raise Refusal(401, message, "invalid_api_key", {"WWW-Authenticate": "Bearer"})
+
+
+def _is_own_page(origin: str, host: str) -> bool:
+    page = origin.partition("://")[2]
+    same_port = page.rpartition(":")[2] == host.rpartition(":")[2]
+    return bool(page) and (page == host.lower() or (same_port and is_this_machine(host_name(page))))
