@@ -1,13 +1,16 @@
 """ChatModel with a real worker."""
 
 import asyncio
+import itertools
 import json
 
 import psutil
 import pytest
 
+from skerry.backends.ops import PAGE_SLOTS
+from skerry.chat import model as chat_model
 from skerry.chat.model import ChatModel
-from skerry.errors import ModelError, RequestError
+from skerry.errors import BusyError, ModelError, RequestError
 from skerry.media.sources import MediaPolicy
 from skerry.options import ModelOptions
 from skerry.request import Delta, Finish, Message, Request, Sampling
@@ -81,3 +84,58 @@ def test_a_failed_start_leaves_no_worker(tmp_path, tokenizer, cause):
     with pytest.raises(ModelError, match=cause):
         asyncio.run(ChatModel.start(str(tmp_path), OPTIONS, MediaPolicy()))
     assert psutil.Process().children() == before
+
+
+def test_a_trimmed_conversation_goes_on_hitting_the_cache(run):
+    model = run(ChatModel.start(TEXT_MODEL, ModelOptions(ctx_size=320, threads=1), MediaPolicy()))
+    history = [Message("system", ("Be brief.",))]
+
+    async def turn(number):
+        history.append(Message("user", (f"Say {number}.",)))
+        reply = await model.submit(Request(tuple(history), Sampling(max_tokens=1), trim=True))
+        *_, usage = [event async for event in reply]
+        assert reply.trimmed_messages == usage.trimmed_messages
+        history.append(Message("assistant", ("Done.",)))
+        return usage
+
+    try:
+        usages = [run(turn(number)) for number in range(45)]
+    finally:
+        run(model.close())
+    assert 3 <= len({usage.trimmed_messages for usage in usages}) <= 6
+    for before, usage in itertools.pairwise(usages):
+        if usage.trimmed_messages == before.trimmed_messages:
+            assert usage.cached_tokens > before.prompt_tokens - PAGE_SLOTS - 1
+
+
+def test_a_request_is_queued_until_its_reply_ends_or_is_closed(run, model, monkeypatch):
+    monkeypatch.setattr(model, "queue_limit", 2)
+
+    async def receive(**sampling):
+        async with model.receiving(100):
+            return await model.submit(Request(QUESTION, Sampling(**sampling)))
+
+    async def main():
+        ended, closed = await receive(max_tokens=1), await receive()
+        with pytest.raises(BusyError, match="2 requests"):
+            await receive()
+        closed.close()
+        with pytest.raises(RequestError):
+            await receive(temperature=3)
+        assert model.queued == 1
+        assert [event async for event in ended]
+        assert model.queued == model.allowance.replies.used == 0
+
+    run(main())
+
+
+def test_output_that_could_never_fit_is_refused_and_an_open_length_is_capped(
+    run, model, monkeypatch
+):
+    monkeypatch.setattr(model.allowance.replies, "capacity", 60_000)
+    monkeypatch.setattr(chat_model, "_SHORTEST_CAP", 2)
+    with pytest.raises(RequestError, match=r"reply of 50 tokens.*--memory-limit"):
+        run(ask(model, QUESTION, top_logprobs=20, max_tokens=50))
+    _, finish, usage = run(ask(model, QUESTION, top_logprobs=20, ignore_eos=True))
+    assert finish.reason == "length"
+    assert 2 <= usage.completion_tokens < 10

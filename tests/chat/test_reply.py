@@ -10,7 +10,7 @@ from skerry.chat.stops import StopString
 from skerry.checkpoints.vocabulary import read_vocabulary
 from skerry.errors import EngineError
 from skerry.request import Delta, Finish, Prompt, Sampled, SamplerSettings, Submission, Usage
-from skerry.worker.supervisor import Ticket
+from skerry.worker.ticket import Ticket
 from support.real import TEXT_MODEL, model_folder
 
 

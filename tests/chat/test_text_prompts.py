@@ -145,7 +145,7 @@ def test_the_window_must_have_room_for_one_token(prompt):
     folder = model_folder(TEXT_MODEL)
     length = len(tokens(folder, prompt))
     assert len(tokens(folder, prompt, window=length + 1)) == length
-    with pytest.raises(RequestError, match=f"takes {length} tokens.* of {length}$") as caught:
+    with pytest.raises(RequestError, match=f"takes {length} tokens.* of {length}(;|$)") as caught:
         tokens(folder, prompt, window=length)
     assert caught.value.code == "context_length_exceeded"
 

@@ -50,6 +50,20 @@ def test_images_in_any_turn_and_failed_turns_forgotten(tmp_path, monkeypatch, ca
     assert sent[-1] == sent[0]
 
 
+def test_a_long_chat_drops_its_oldest_turns_and_says_so(monkeypatch, capsys):
+    with closing(BlockingModel(TEXT_MODEL, ModelOptions(ctx_size=160))) as model:
+        sent, events = [], model.events
+        monkeypatch.setattr(
+            model, "events", lambda request: sent.append(request) or events(request)
+        )
+        conversation = Conversation(model, "Be brief.", Sampling(max_tokens=2))
+        for number in range(24):
+            conversation.ask(f"Say {number}.", [])
+    assert 2 <= capsys.readouterr().err.count("messages were dropped") <= 6
+    assert max(len(request.prompt) for request in sent) <= 22
+    assert [message.role for message in sent[-1].prompt[:2]] == ["system", "user"]
+
+
 if hasattr(os, "openpty"):  # Windows has no such terminal to test on
 
     def test_ctrl_c_stops_the_reply_and_the_chat_goes_on():

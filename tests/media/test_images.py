@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageCms, ImageFile
 
 from skerry.errors import RequestError
-from skerry.media.images import decode_image, image_size
+from skerry.media.images import decode_image, read_header
 from support.pictures import saved
 from support.real import photo
 
@@ -36,7 +36,7 @@ STORED = {
 
 def decoded(data):
     image = decode_image(data)
-    assert (image.mode, image.size) == ("RGB", image_size(data))
+    assert (image.mode, image.size) == ("RGB", read_header(data).size)
     return np.asarray(image)
 
 
@@ -259,7 +259,7 @@ def test_a_cmyk_profile_is_used():
 @pytest.mark.parametrize("file_format", FORMATS)
 def test_the_size_is_found_without_decoding(file_format, monkeypatch):
     monkeypatch.setattr(ImageFile.ImageFile, "load", None)
-    assert image_size(FILES[file_format]) == CAT.size
+    assert read_header(FILES[file_format]).size == CAT.size
 
 
 @pytest.mark.parametrize("file_format", FORMATS)
@@ -277,12 +277,12 @@ def test_a_file_cut_short_is_an_error(file_format, share):
 )
 def test_other_formats_are_refused(data):
     with pytest.raises(RequestError, match="not a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC"):
-        image_size(data)
+        read_header(data)
 
 
 def test_the_pixel_limit_is_checked_from_the_header():
-    assert image_size(png((12000, 9000), 8, 2, b"")) == (12000, 9000)
-    for read in (image_size, decode_image):
+    assert read_header(png((12000, 9000), 8, 2, b"")).size == (12000, 9000)
+    for read in (read_header, decode_image):
         with pytest.raises(RequestError, match="20000x10000, it is over the limit of 120 mega"):
             read(png((20000, 10000), 8, 2, b""))
 
@@ -302,4 +302,4 @@ def test_a_damaged_file_is_refused_or_keeps_its_stated_size(file_format, positio
     except RequestError as error:
         assert "\n" not in str(error)
     else:
-        assert (image.mode, image.size) == ("RGB", image_size(bytes(data)))
+        assert (image.mode, image.size) == ("RGB", read_header(bytes(data)).size)

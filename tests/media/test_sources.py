@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import os
+import random
 from pathlib import Path
 from urllib.parse import quote
 
@@ -163,3 +164,11 @@ def test_the_size_limit(root, monkeypatch):
     monkeypatch.setattr(files, "MAX_FILE_BYTES", 10**6)
     (root / "big.jpg").write_bytes(bytes(10**6 + 1))
     assert "limit of 1 MB" in refusal("big.jpg", media_root=root)
+
+
+@pytest.mark.parametrize("shift", range(4))
+def test_base64_of_many_blocks(shift):
+    data = random.Random(shift).randbytes(200_000 + shift)
+    text = " " * shift + quote(base64.encodebytes(data), safe="")
+    assert read("data:;base64," + text) == data
+    assert "not valid" in refusal("data:;base64,QQ==" + text)

@@ -5,20 +5,21 @@ and decoding memory only while a thread works, and waits for nothing meanwhile. 
 furthest along can always go on, and there is no deadlock.
 """
 
-import asyncio
 import sys
-import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Protocol, TypeVar
 
 from skerry.chat import costs
 from skerry.chat.pool import Pool
 from skerry.chat.shares import MB, Shares
 from skerry.errors import RequestError
+from skerry.media.threads import run_to_its_end
 
 T = TypeVar("T")
+
+OUT_OF_MEMORY = "memory_limit_exceeded"
 
 _SMALL_BODY_BYTES = 64 * 1024
 _TEXT_THREADS = ThreadPoolExecutor(max_workers=2, thread_name_prefix="skerry-text")
@@ -71,12 +72,12 @@ class Allowance:
     async def tokenise(self, size: int, work: Callable[[], T]) -> T:
         with ExitStack() as held:
             await self.take(held, self.tokenising, size, "tokenising the prompt")
-            return await _run_to_its_end(_TEXT_THREADS, work)
+            return await run_to_its_end(_TEXT_THREADS, work)
 
     async def decode(self, size: int, work: Callable[[], T]) -> T:
         with ExitStack() as held:
             await self.take(held, self.decoding, size, "decoding it")
-            return await _run_to_its_end(_IMAGE_THREADS, work)
+            return await run_to_its_end(_IMAGE_THREADS, work)
 
 
 class FileRoom:
@@ -94,8 +95,8 @@ class FileRoom:
 
     async def grow(self, size: int) -> None:
         small, large = self._allowance.small_files, self._allowance.files
+        check_fit(self._total + size, large.capacity, "holding the request's files")
         self._total += size
-        check_fit(self._total, large.capacity, "holding the request's files")
         if not self._has_large_pool:
             if small.try_take(size):
                 self._held.callback(small.give_back, size)
@@ -111,25 +112,5 @@ def check_fit(size: int, capacity: int, purpose: str) -> None:
         raise RequestError(
             f"{purpose} needs {size / MB:.1f} MB, but the memory plan has {capacity / MB:.1f} MB "
             "for that; ask for less, or raise --memory-limit",
-            code="memory_limit_exceeded",
+            code=OUT_OF_MEMORY,
         )
-
-
-async def _run_to_its_end(threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
-    """A thread can't be stopped, so a cancelled caller keeps all that it holds until it ends."""
-    job = threads.submit(work)
-    outcome = asyncio.wrap_future(job)
-    try:
-        return await asyncio.shield(outcome)
-    except BaseException:
-        job.cancel()
-        while not outcome.done():
-            with suppress(asyncio.CancelledError):
-                await asyncio.wait([outcome])
-        error = None if outcome.cancelled() else outcome.exception()
-        while error:  # its frames hold the pixels
-            traceback.clear_frames(error.__traceback__)
-            error = error.__context__
-        raise
-    finally:
-        del job, outcome  # or an error and this frame would keep each other alive

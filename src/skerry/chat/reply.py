@@ -7,7 +7,7 @@ from skerry.chat.detokenizer import Detokenizer
 from skerry.chat.stops import StopFilter, StopString
 from skerry.checkpoints.vocabulary import Vocabulary
 from skerry.request import Delta, Event, Finish, Logprob, Sampled, Usage
-from skerry.worker.supervisor import Ticket
+from skerry.worker.ticket import Ticket
 
 
 class Reply:

@@ -59,7 +59,7 @@ def _least(processor: Processor | None) -> Shares:
     if processor is None:
         return text
     # Enough for a phone's 12-megapixel JPEG, at half scale.
-    decoding = 24 * MB + processor.tiling_bytes(2016, 1512)
+    decoding = 24 * MB + processor.tiling_bytes((2016, 1512), (4032, 3024))
     return text._replace(bodies=32 * MB, small_files=2 * MB, files=8 * MB, decoding=decoding)
 
 

@@ -13,6 +13,8 @@ from collections.abc import Iterable
 
 from tokenizers import AddedToken
 
+from skerry.chat.costs import PIECE_CHARACTERS
+from skerry.chat.limits import MAX_PARTS
 from skerry.checkpoints.vocabulary import Vocabulary
 
 _NEVER = "(?!)"
@@ -25,6 +27,7 @@ class PromptTokenizer:
         controls = vocabulary.control_tokens
         self.control_ids = {added.content: token for token, added in controls.items()}
         self._longest_token = max(map(len, vocabulary.token_bytes))
+        self._counts: dict[int, int] = {}  # by a text's hash, so that no text is kept
 
         # Digits pass unchanged through a template's filters: trim, capitalize, tojson.
         self._shield = str(10**30 + secrets.randbelow(10**30))
@@ -62,16 +65,37 @@ class PromptTokenizer:
     def unshield(self, text: str) -> str:
         return self._shielded.sub(lambda code: chr(int(code[1])), text)
 
-    def fewest_tokens(self, text: str) -> int:
-        """A lower bound that costs next to nothing."""
-        length = len(text) - text.count(self._shield) * (len(self._shield) + 6)
-        return length // self._longest_token
+    def fewest_tokens(self, characters: int) -> int:
+        """A lower bound that costs nothing."""
+        return characters // self._longest_token
+
+    def count(self, text: str, enough: int) -> int:
+        """Nearly the tokens in plain text, up to `enough`, in little memory whatever its length.
+
+        Counts are remembered, since a conversation comes back whole with every turn.
+        """
+        total = self._counts.get(hash(text))
+        if total is None:
+            total = 0
+            for start in range(0, len(text), PIECE_CHARACTERS):
+                piece = text[start : start + PIECE_CHARACTERS].encode(errors="replace").decode()
+                total += len(self._ids(piece))
+                if total >= enough:
+                    return enough
+            if len(self._counts) >= MAX_PARTS:
+                self._counts.clear()
+            self._counts[hash(text)] = total
+        return min(total, enough)
 
     def encode(self, text: str) -> list[int]:
         text = self.unshield(self._control.sub(lambda control: self._aliases[control[0]], text))
+        return [self._unalias.get(token, token) for token in self._ids(text)]
+
+    def _ids(self, text: str) -> list[int]:
         # Only the batch calls let other threads run meanwhile.
         (encoding,) = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)
-        return [self._unalias.get(token, token) for token in encoding.ids]
+        ids: list[int] = encoding.ids
+        return ids
 
 
 def _any_of(words: Iterable[str], or_cut_short: str = "", *, begun: bool = False) -> str:

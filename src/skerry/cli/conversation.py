@@ -6,10 +6,10 @@ from contextlib import closing
 
 from skerry.cli.output import note
 from skerry.errors import RequestError
-from skerry.media.images import image_size
+from skerry.media.images import read_header
 from skerry.media.sources import read_source
 from skerry.python_api.blocking import OWN_MACHINE, BlockingModel
-from skerry.request import Delta, Finish, Image, Message, Request, Sampling
+from skerry.request import Delta, Finish, Image, Message, Request, Sampling, Usage
 
 _LONGEST_NAME = 100
 
@@ -18,7 +18,7 @@ def read_image(reference: str) -> Image:
     """Read once: a slip is told at once, and later turns don't need the file or URL again."""
     try:
         data = asyncio.run(read_source(reference, OWN_MACHINE))
-        image_size(data)
+        read_header(data)
     except RequestError as error:
         name = reference if len(reference) <= _LONGEST_NAME else f"{reference[:20]}..."
         raise RequestError(f"image {name} can't be read: {error}") from None
@@ -36,9 +36,9 @@ class Conversation:
     def ask(self, text: str, images: Sequence[Image]) -> None:
         """A turn is kept only with its answer, or as much of it as came before Ctrl-C."""
         question = Message("user", (*images, text))
-        request = Request((*self._opening, *self._turns, question), self._sampling)
+        request = Request((*self._opening, *self._turns, question), self._sampling, trim=True)
         pieces: list[str] = []
-        cut_by_window = False
+        cut_by_window, trimmed = False, 0
         try:
             with closing(self._model.events(request)) as events:
                 for event in events:
@@ -47,10 +47,15 @@ class Conversation:
                         print(event.text, end="", flush=True)
                     elif isinstance(event, Finish):
                         cut_by_window = event.reason == "length" and not self._sampling.max_tokens
+                    elif isinstance(event, Usage):
+                        trimmed = event.trimmed_messages
         finally:
             if answer := "".join(pieces):
                 print(flush=True)
                 self._turns += [question, Message("assistant", (answer,))]
+        if trimmed:
+            del self._turns[:trimmed]
+            note(f"The oldest {trimmed} messages were dropped, to fit the context window.")
         if cut_by_window:
             note("The reply stopped at the end of the context window.")
 

@@ -5,13 +5,16 @@ import base64
 import socket
 import ssl
 import zlib
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import cache
+from io import BytesIO
 
 import httpx
 
 from skerry.errors import RequestError
 from skerry.media.addresses import is_public
+from skerry.media.room import Room
 
 MAX_DOWNLOAD_BYTES = 100_000_000
 MAX_SECONDS = 30.0
@@ -20,12 +23,24 @@ MAX_REDIRECTS = 5
 _CONNECT_SECONDS = 5.0  # for one address, so that a dead one leaves time for the host's others
 _HEADERS = {"User-Agent": "skerry", "Accept": "image/*,*/*;q=0.5", "Accept-Encoding": "identity"}
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_STEP_BYTES = 1 << 18
 
 
-async def fetch(url: str, *, allow_private: bool) -> bytes:
+async def fetch(url: str, room: Room, *, allow_private: bool) -> bytes:
+    clock, deadline = asyncio.get_running_loop().time, asyncio.timeout(MAX_SECONDS)
+
+    async def room_off_the_clock(size: int) -> None:
+        """Waiting behind other requests is not the host's fault."""
+        left = (deadline.when() or 0) - clock()
+        if left <= 0:
+            raise TimeoutError
+        deadline.reschedule(None)
+        await room(size)
+        deadline.reschedule(clock() + left)
+
     try:
-        async with asyncio.timeout(MAX_SECONDS):
-            return await _follow(httpx.URL(url.strip()), allow_private)
+        async with deadline:
+            return await _follow(httpx.URL(url.strip()), room_off_the_clock, allow_private)
     except TimeoutError:
         raise RequestError(f"the download took longer than {MAX_SECONDS:g} seconds") from None
     except (httpx.InvalidURL, ValueError):
@@ -39,7 +54,7 @@ async def fetch(url: str, *, allow_private: bool) -> bytes:
         raise RequestError("the download was cut short or garbled") from None
 
 
-async def _follow(url: httpx.URL, allow_private: bool) -> bytes:
+async def _follow(url: httpx.URL, room: Room, allow_private: bool) -> bytes:
     tls = await asyncio.to_thread(_tls_context)
     for _ in range(MAX_REDIRECTS + 1):
         addresses = await _permitted_addresses(url, allow_private)
@@ -50,7 +65,7 @@ async def _follow(url: httpx.URL, allow_private: bool) -> bytes:
             aclosing(await _get(transport, url, addresses)) as response,
         ):
             if not response.has_redirect_location:
-                return await _read_body(response)
+                return await _read_body(response, room)
             url = url.join(response.headers["Location"])
     raise RequestError(f"its URL redirects more than {MAX_REDIRECTS} times")
 
@@ -98,21 +113,36 @@ def _request_to(address: str, url: httpx.URL) -> httpx.Request:
     return httpx.Request("GET", url.copy_with(host=address), headers=headers, extensions=extensions)
 
 
-async def _read_body(response: httpx.Response) -> bytes:
+async def _read_body(response: httpx.Response, room: Room) -> bytes:
     if not response.is_success:
         raise RequestError(f"its host answered with status {response.status_code}")
     _check_size(int(response.headers.get("Content-Length", 0)))
-    body = bytearray()
-    async for block in response.aiter_raw():
-        body += block
-        _check_size(len(body))
+    body, granted = BytesIO(), 0
+    async with aclosing(_blocks(response)) as blocks:
+        async for block in blocks:
+            size = body.tell() + len(block)
+            _check_size(size)
+            if size > granted:  # by a sixteenth, so that a body that drips asks seldom
+                await room(size + size // 16 - granted)
+                granted = size + size // 16
+            body.write(block)
+    return body.getvalue()
+
+
+async def _blocks(response: httpx.Response) -> AsyncGenerator[bytes, None]:
     # Object stores send what they hold, whatever was asked for. httpx would inflate it unbounded.
-    if response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip", "deflate"):
-        inflate = zlib.decompressobj(_GZIP_OR_ZLIB).decompress
-        inflated = await asyncio.to_thread(inflate, body, MAX_DOWNLOAD_BYTES + 1)
-        _check_size(len(inflated))
-        return inflated
-    return bytes(body)
+    packed = response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip", "deflate")
+    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+    async for block in response.aiter_raw():
+        if not packed:
+            yield block
+            continue
+        while inflated := inflater.decompress(block, _STEP_BYTES):
+            yield inflated
+            block = inflater.unconsumed_tail
+            await asyncio.sleep(0)
+        if inflater.eof:
+            return
 
 
 def _check_size(size: int) -> None:

@@ -1,15 +1,18 @@
 """Local files: any for the machine's own user, and for others only those under one folder."""
 
+import asyncio
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BytesIO, FileIO
 from pathlib import Path
 from urllib.request import url2pathname
 
 from skerry.errors import RequestError
+from skerry.media.room import Room
 
 MAX_FILE_BYTES = 500_000_000
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 18
 
 
 def path_of_url(url: str) -> Path:
@@ -21,13 +24,13 @@ def path_of_url(url: str) -> Path:
         return Path(url2pathname(path))
 
 
-def read_any(path: Path) -> bytes:
+def find_any(path: Path) -> Path:
     """Pipes too, so that a shell can hand over another program's output."""
     with _explained():
-        return _read(path.expanduser())
+        return path.expanduser()
 
 
-def read_under(root: Path, path: Path) -> bytes:
+def find_under(root: Path, path: Path) -> Path:
     """A relative path starts at the root. What lies outside gets one answer, there or not."""
     outside = RequestError("the file is outside the server's --media-root")
     with _explained():
@@ -42,20 +45,25 @@ def read_under(root: Path, path: Path) -> bytes:
         # Strictly this time, since the lenient form gives up part-way at a loop of links.
         if Path(os.path.realpath(named, strict=True)) != real or not real.is_file():
             raise RequestError("it is not a regular file")
-        return _read(real)
+        return real
 
 
-def _read(path: Path) -> bytes:
-    too_large = RequestError(f"the file is larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise too_large
-    data = bytearray()
-    with path.open("rb") as file:
-        while block := file.read(_BLOCK_BYTES):  # a pipe has no size to check beforehand
-            data += block
-            if len(data) > MAX_FILE_BYTES:
-                raise too_large
-    return bytes(data)
+async def read(path: Path, room: Room) -> bytes:
+    data, granted = BytesIO(), 0
+    with _explained():
+        size = (await asyncio.to_thread(path.stat)).st_size
+        with await asyncio.to_thread(FileIO, path) as file:
+            block = b""
+            while True:
+                size = max(size, data.tell() + len(block))  # a pipe has no size beforehand
+                if size > MAX_FILE_BYTES:
+                    limit = MAX_FILE_BYTES // 10**6
+                    raise RequestError(f"the file is larger than the limit of {limit} MB")
+                await room(size - granted)
+                granted = size
+                data.write(block)
+                if not (block := await asyncio.to_thread(file.read, _BLOCK_BYTES)):
+                    return data.getvalue()
 
 
 @contextmanager

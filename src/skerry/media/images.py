@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
+from typing import NamedTuple
 
 from PIL import Image
 from PIL.ImageFile import ImageFile
 
 from skerry.errors import RequestError
 from skerry.media.color import to_srgb
+from skerry.media.costs import DecodingCost, decoding_cost
 from skerry.media.formats import FORMATS, identify
 from skerry.media.orientation import read_orientation
 
@@ -16,22 +18,37 @@ MAX_PIXELS = 120_000_000
 _LIMIT = f"the limit of {MAX_PIXELS // 10**6} megapixels"
 
 
-def image_size(data: bytes) -> tuple[int, int]:
-    """The width and height that `decode_image` will give, from the header alone."""
+class Header(NamedTuple):
+    size: tuple[int, int]  # what `decode_image` will give, at full scale
+    cost: DecodingCost
+
+
+def read_header(data: bytes) -> Header:
+    """Decodes no pixels."""
     with _opened(data) as image:
-        return read_orientation(image, data).size
+        size, turn = read_orientation(image, data)
+        return Header(size, decoding_cost(image, data, turned=turn is not None))
 
 
-def decode_image(data: bytes) -> Image.Image:
-    """The first frame, upright, in 8-bit sRGB, with any transparency laid on white."""
+def scaled_down(size: tuple[int, int], scale: int) -> tuple[int, int]:
+    return -(-size[0] // scale), -(-size[1] // scale)
+
+
+def decode_image(data: bytes, scale: int = 1) -> Image.Image:
+    """The first frame, upright, in 8-bit sRGB, with any transparency laid on white.
+
+    `scale` is one of those that the header offers.
+    """
     with _opened(data) as image:
         orientation = read_orientation(image, data)
+        if scale > 1:
+            image.draft(None, (image.width // scale, image.height // scale))
         pixels = to_srgb(image)
         if pixels is not image:
             image.close()  # frees its pixels before another copy is made
         if orientation.turn is not None:
             pixels = pixels.transpose(orientation.turn)
-        if pixels.size != orientation.size:
+        if pixels.size != scaled_down(orientation.size, scale):
             raise ValueError("its pixels are not of the size that its header gives")
         pixels.info = {}  # the rotation and profile are spent, and must not be applied again
         return pixels

@@ -1,6 +1,12 @@
-"""Bytes written out in the request itself: data URLs and base64."""
+"""Bytes written out in the request itself: data URLs and base64.
+
+The text is read a block at a time: no second copy of it is made, and other threads get to run.
+"""
 
 import base64
+import re
+from collections.abc import Iterator
+from io import BytesIO
 from urllib.parse import unquote, unquote_to_bytes
 
 from skerry.errors import RequestError
@@ -8,36 +14,54 @@ from skerry.media.formats import identify
 
 _TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 _WHITESPACE = b" \t\r\n\f\v"
+_BLOCK_CHARACTERS = 32 * 1024
+_HEADER = re.compile(r'(?:"[^"]*"|[^,])*+,')  # a quoted parameter may hold a comma of its own
 
 
 def decode_data_url(url: str) -> bytes:
-    header, comma, payload = url.partition(",")
-    if not comma:
+    header = _HEADER.match(url, 0, _BLOCK_CHARACTERS)
+    if not header:
         raise RequestError("its data URL has no comma before the data")
-    # A quoted parameter may hold a comma of its own.
-    if header.count('"') % 2:
-        rest_of_value, _, payload = payload.partition('"')
-        rest_of_header, _, payload = payload.partition(",")
-        header += rest_of_value + rest_of_header
-    parameters = (parameter.strip().lower() for parameter in unquote(header).split(";"))
-    if "base64" in parameters or starts_like_an_image(payload):
-        return decode_base64(payload)
-    return unquote_to_bytes(payload.encode(errors="replace"))
+    parameters = (parameter.strip().lower() for parameter in unquote(header[0][:-1]).split(";"))
+    if "base64" in parameters or starts_like_an_image(url, header.end()):
+        return decode_base64(url, header.end())
+    data = BytesIO()
+    data.writelines(_unquoted_blocks(url, header.end()))
+    return data.getvalue()
 
 
-def decode_base64(text: str) -> bytes:
+def decode_base64(text: str, start: int = 0) -> bytes:
     """Either alphabet, wrapped or not, padded or not, percent-encoded or not."""
+    data, rest = BytesIO(), b""
     try:
-        digits = unquote_to_bytes(text).translate(_TO_STANDARD, _WHITESPACE).rstrip(b"=")
-        return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
+        for block in _unquoted_blocks(text, start):
+            padded = rest + block.translate(_TO_STANDARD, _WHITESPACE)
+            digits = padded.rstrip(b"=")
+            if b"=" in digits:
+                raise ValueError("digits follow the padding")
+            whole = len(digits) // 4 * 4
+            data.write(base64.b64decode(digits[:whole], validate=True))
+            rest = padded[whole : len(digits) + 1]
+        rest = rest.rstrip(b"=")
+        data.write(base64.b64decode(rest + b"=" * (-len(rest) % 4), validate=True))
     except ValueError:
         raise RequestError("its base64 is not valid") from None
+    return data.getvalue()
 
 
-def starts_like_an_image(text: str) -> bool:
+def starts_like_an_image(text: str, start: int = 0) -> bool:
     """Whether this is the base64 of an image, going by its first bytes."""
-    digits = "".join(unquote(text[:256]).split())[:32]
+    digits = "".join(unquote(text[start : start + 256]).split())[:32]
     try:
         return identify(decode_base64(digits)) is not None
     except RequestError:
         return False
+
+
+def _unquoted_blocks(text: str, start: int) -> Iterator[bytes]:
+    while start < len(text):
+        end = start + _BLOCK_CHARACTERS
+        if (escape := text.rfind("%", end - 2, end)) >= 0:
+            end = escape
+        yield unquote_to_bytes(text[start:end].encode(errors="replace"))
+        start = end

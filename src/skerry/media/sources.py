@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -9,12 +11,15 @@ from msgspec import Struct
 from skerry.errors import RequestError
 from skerry.media import files, inline
 from skerry.media.fetch import fetch
+from skerry.media.room import Room, any_room
+from skerry.media.threads import run_to_its_end
 
-_HTTP = re.compile(r"\s*https?://", re.IGNORECASE)
-_DATA = re.compile(r"\s*data:", re.IGNORECASE)
-_FILE = re.compile(r"\s*file:", re.IGNORECASE)
-_OTHER_SCHEME = re.compile(r"\s*([a-z][a-z0-9+.-]{1,15}):(?:https?:)?//", re.IGNORECASE)
+_HTTP = re.compile(r"\s{0,256}https?://", re.IGNORECASE)
+_DATA = re.compile(r"\s{0,256}data:", re.IGNORECASE)
+_FILE = re.compile(r"\s{0,256}file:", re.IGNORECASE)
+_OTHER_SCHEME = re.compile(r"\s{0,256}([a-z][a-z0-9+.-]{1,15}):(?:https?:)?//", re.IGNORECASE)
 _LONGEST_PATH = 4096
+_INLINE_THREAD = ThreadPoolExecutor(max_workers=1, thread_name_prefix="skerry-base64")
 
 
 class MediaPolicy(Struct, frozen=True, kw_only=True):
@@ -25,39 +30,46 @@ class MediaPolicy(Struct, frozen=True, kw_only=True):
     any_file: bool = False
 
 
-async def read_source(source: bytes | Path | str, policy: MediaPolicy) -> bytes:
+async def read_source(
+    source: bytes | Path | str, policy: MediaPolicy, room: Room = any_room
+) -> bytes:
+    """`room` is asked for downloads and files. The caller has counted what it gave inline."""
     if isinstance(source, bytes):
         return source
     if isinstance(source, Path):
-        return await asyncio.to_thread(_read_file, source, policy)
+        return await _read_file(source, policy, room)
     if _HTTP.match(source):
-        return await fetch(source, allow_private=policy.allow_private_urls)
-    return await asyncio.to_thread(_read_without_network, source, policy)
+        return await fetch(source, room, allow_private=policy.allow_private_urls)
+    return await _read_without_network(source, policy, room)
 
 
-def _read_without_network(source: str, policy: MediaPolicy) -> bytes:
-    if not source.strip():
+async def _read_without_network(source: str, policy: MediaPolicy, room: Room) -> bytes:
+    if not source or source.isspace():
         raise RequestError("it is empty")
     if _DATA.match(source):
-        return inline.decode_data_url(source)
+        return await run_to_its_end(_INLINE_THREAD, partial(inline.decode_data_url, source))
     if _FILE.match(source):
-        return _read_file(files.path_of_url(source.strip()), policy)
+        if len(source) > 3 * _LONGEST_PATH:
+            raise RequestError("the path is not valid")
+        return await _read_file(files.path_of_url(source.strip()), policy, room)
     if scheme := _OTHER_SCHEME.match(source):
         raise RequestError(f"{scheme[1]}: URLs are not supported; use http, https, data or file")
     # The alphabet can't tell base64 from a path: "/9j/4AAQ" and "/home/me/cat" are both.
     if len(source) > _LONGEST_PATH or inline.starts_like_an_image(source):
-        return inline.decode_base64(source)
+        return await run_to_its_end(_INLINE_THREAD, partial(inline.decode_base64, source))
     try:
-        return _read_file(Path(source), policy)
+        return await _read_file(Path(source), policy, room)
     except RequestError as error:
-        if Path(source).suffix:
+        if Path(source).suffix or error.code:
             raise
         raise RequestError(f"it is not a URL or an image in base64; as a path, {error}") from None
 
 
-def _read_file(path: Path, policy: MediaPolicy) -> bytes:
+async def _read_file(path: Path, policy: MediaPolicy, room: Room) -> bytes:
     if policy.any_file:
-        return files.read_any(path)
-    if policy.media_root is None:
+        found = await asyncio.to_thread(files.find_any, path)
+    elif policy.media_root is None:
         raise RequestError("local files are read only by a server started with --media-root")
-    return files.read_under(policy.media_root, path)
+    else:
+        found = await asyncio.to_thread(files.find_under, policy.media_root, path)
+    return await files.read(found, room)

@@ -29,7 +29,7 @@ class Processor(Protocol):
         `full_size` is what the layout was made for, if the image was decoded at a smaller scale.
         """
 
-    def tiling_bytes(self, width: int, height: int) -> int:
+    def tiling_bytes(self, size: tuple[int, int], full_size: tuple[int, int]) -> int:
         """The most memory that `tiles` takes, beside the image and the tiles themselves."""
 
 

@@ -62,13 +62,13 @@ class Idefics3Processor:
                     yield self._tile(image.crop((left, top, left + side, top + side)))
         yield self._tile(self._resize(image, (side, side)))
 
-    def tiling_bytes(self, width: int, height: int) -> int:
+    def tiling_bytes(self, size: Size, full_size: Size) -> int:
         side = self._vision.tile_size
-        scaled = self._scaled((width, height))
+        scaled = self._scaled(full_size)
         columns, rows = self._grid(scaled)
         grid = columns * side, rows * side
         peak = max(
-            _resizing_bytes((width, height), scaled),
+            _resizing_bytes(size, scaled),
             _PIXEL_BYTES * math.prod(scaled) + _resizing_bytes(scaled, grid),
             _PIXEL_BYTES * math.prod(grid) + _resizing_bytes(grid, (side, side)),
         )
