@@ -67,13 +67,16 @@ def test_a_full_queue_says_when_to_come_back(inspected, monkeypatch):
     assert inspected.client.completions.create(**STORY, max_tokens=1).choices[0].text
 
 
-def test_a_body_is_not_kept_while_its_reply_lasts(inspected):
+@pytest.mark.parametrize(
+    ("field", "status"), [("model", b" 200 "), ("prompt", b" 400 "), ("seed", b" 400 ")]
+)
+def test_a_body_is_not_kept_once_answered(inspected, field, status):
     size = 4_000_000
     gc.disable()  # nor left for the cycle collector
     tracemalloc.start()
     try:
-        with inspected.ask(stream=True, model="x" * size) as connection:
-            assert b" 200 " in connection.recv(65536)
+        with inspected.ask(stream=True, **{field: "x" * size}) as connection:
+            assert status in connection.recv(65536)
             held, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

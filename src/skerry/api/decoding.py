@@ -21,8 +21,6 @@ def decode_body(body: bytearray, fields: type[T]) -> T:
         raise _naming_the_field(error) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise RequestError(f"the body is not valid JSON: {error}") from None
-    finally:
-        body.clear()  # or a refusal's traceback would keep it
 
 
 def convert(value: object, fields: type[T]) -> T:

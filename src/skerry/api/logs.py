@@ -8,13 +8,19 @@ from typing import Any
 _logger = logging.getLogger("uvicorn.error")
 
 
-def log_unexpected(error: BaseException) -> None:
+def with_causes(error: BaseException) -> list[BaseException]:
+    """The earliest first."""
     chain: list[BaseException] = []
     link: BaseException | None = error
     while link is not None and link not in chain:
-        chain.append(link)
+        chain.insert(0, link)
         link = link.__cause__ or link.__context__
-    _logger.error("An unexpected error\n%s", "\nwhich led to\n".join(map(_place, reversed(chain))))
+    return chain
+
+
+def log_unexpected(error: BaseException) -> None:
+    places = map(_place, with_causes(error))
+    _logger.error("An unexpected error\n%s", "\nwhich led to\n".join(places))
 
 
 def log_loop_error(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

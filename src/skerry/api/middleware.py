@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from skerry.api.logs import with_causes
 from skerry.api.refusal import Refusal
 
 LINGER_SECONDS = 10
@@ -35,6 +36,8 @@ def answering_errors(app: ASGIApp, respond: Callable[[Exception], Response]) -> 
             await app(scope, receive, send)
         except Exception as error:
             response = respond(error)
+            for link in with_causes(error):
+                link.__traceback__ = None  # its frames hold the request, in a cycle
         else:
             return
         await response(scope, receive, send)

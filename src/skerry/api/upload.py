@@ -43,7 +43,7 @@ class Upload:
         return body
 
     def close(self) -> None:
-        """Frees what a refusal left: its traceback can keep this object for a while."""
+        """Frees what was read of a refused body, whose client may stay for a while."""
         self._body = bytearray()
 
     async def client_leaves(self) -> None:
