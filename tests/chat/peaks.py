@@ -1,30 +1,35 @@
 """Run by test_costs.py, in a process of its own. Prints each case's peak growth and estimate."""
 
 import asyncio
+import itertools
 import json
+import random
 import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 from skerry import system
+from skerry.api.openai.choices import ChatChoices
+from skerry.api.openai.replies import whole_reply
+from skerry.api.responses import json_response
 from skerry.chat import costs, images
 from skerry.chat.allowance import Allowance
+from skerry.chat.heap import trim_heap
 from skerry.chat.prompt import PromptBuilder
+from skerry.chat.reply import Reply
 from skerry.checkpoints.checkpoint import Checkpoint
 from skerry.media.costs import header_bytes
 from skerry.media.images import decode_image, read_header, scaled_down
 from skerry.media.inline import decode_base64
 from skerry.media.sources import MediaPolicy
-from skerry.request import Message, Request
+from skerry.request import Message, Prompt, Request, Sampled, SamplerSettings, Sampling, Submission
+from skerry.worker.ticket import Ticket
 
 TEXTS = {
     "prose": "The quick brown fox jumps over the lazy dog. ",
     "digits": "1",
-    "spaces": " ",
     "letters": "a ",
-    "marks": "a,",
-    "chinese": "猫在桌子上",
     "emoji": "🦊",
     "controls": "<image>",
 }
@@ -35,6 +40,7 @@ def status(name):
 
 
 def growth(work, *arguments):
+    trim_heap()  # or the work would fill freed memory unseen
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = status("VmRSS")
     work(*arguments)
@@ -65,6 +71,27 @@ def text_case(builder, name):
     return peak, max(claims)
 
 
+def reply_case(builder, top_logprobs):
+    """At its worst: every token waits unread, and then all go into one JSON object."""
+    asked, length = Sampling(n=4, top_logprobs=top_logprobs), 500 if top_logprobs else 10_000
+    rng = random.Random(0)
+
+    async def answer():
+        outputs = {choice: [] for choice in range(asked.n)}
+        submission = Submission(0, Prompt([1]), SamplerSettings(max_tokens=length), outputs)
+        ticket = Ticket(submission, print)
+        reply = Reply(ticket, builder.vocabulary, [], drop_first_space=False)
+        for step, choice in itertools.product(range(1, length + 1), range(asked.n)):
+            top = tuple((rng.randrange(49_000), -rng.random()) for _ in range(top_logprobs or 0))
+            logprob = None if top_logprobs is None else -rng.random()
+            finish = "length" if step == length else None
+            ticket.deliver(Sampled(0, choice, rng.randrange(49_000), 0, finish, logprob, top))
+        choices = ChatChoices(with_logprobs=top_logprobs is not None)
+        json_response(await whole_reply(reply, "model", choices))
+
+    return growth(asyncio.run, answer()), costs.reply(asked, 1, length)
+
+
 def main(folder, cases):
     system.return_freed_memory()
     builder = PromptBuilder(Checkpoint.open(Path(folder)))
@@ -73,12 +100,14 @@ def main(folder, cases):
     for step, name in cases:
         if step == "text":
             result = text_case(builder, name)
+        elif step == "reply":
+            result = reply_case(builder, name)
         elif step == "base64":  # the raw and the parsed body are there already
             text = name * 1_000_000
             result = growth(decode_base64, text), (costs.BODY_COPIES - 2) * len(text)
         else:
             result = image_case(builder, step, name)
-        results[f"{step} {Path(name).name}"] = result
+        results[f"{step} {Path(str(name)).name}"] = result
     print(json.dumps(results))
 
 

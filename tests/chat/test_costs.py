@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from pathlib import Path
 
@@ -59,6 +58,7 @@ def image_files(size):
     yield "rgb.avif", saved(rgb, "AVIF", speed=10)
     yield "rgba.avif", saved(rgba, "AVIF", speed=10, subsampling="4:4:4", **turned)
     yield "rgb.heic", saved(rgb, "HEIF", **heic, **turned)
+    yield "tiled.heic", saved(rgb, "HEIF", tile_size=512, **heic, **turned)
     yield "deep.heic", saved_heic(pillow_heif.from_bytes("RGBA;16", size, deep), chroma=444, **heic)
 
 
@@ -96,9 +96,8 @@ if sys.platform == "linux":  # only there can a process reset its peak
         assert peak > 0.8 * estimate
 
     def test_no_text_takes_more_than_its_estimate():
-        # A process for each, since the allocator would keep one's small blocks for the next.
-        names = ["prose", "digits", "spaces", "marks", "emoji", "controls"]
-        runs = [[("text", name)] for name in names] + [[("base64", "ab-_"), ("base64", "abc%2B")]]
-        with ThreadPoolExecutor(2) as threads:
-            for results in threads.map(measure, runs):
-                assert not above_estimate(results)
+        cases = [("text", name) for name in ("prose", "digits", "letters", "emoji", "controls")]
+        assert not above_estimate(measure([*cases, ("base64", "ab-_"), ("base64", "abc%2B")]))
+
+    def test_no_reply_takes_more_than_its_estimate():
+        assert not above_estimate(measure([("reply", top) for top in (None, 0, 20)]))

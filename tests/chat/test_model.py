@@ -9,6 +9,7 @@ import pytest
 
 from skerry.backends.ops import PAGE_SLOTS
 from skerry.chat import model as chat_model
+from skerry.chat.loading import plan_model
 from skerry.chat.model import ChatModel
 from skerry.errors import BusyError, ModelError, RequestError
 from skerry.media.sources import MediaPolicy
@@ -139,3 +140,9 @@ def test_output_that_could_never_fit_is_refused_and_an_open_length_is_capped(
     _, finish, usage = run(ask(model, QUESTION, top_logprobs=20, ignore_eos=True))
     assert finish.reason == "length"
     assert 2 <= usage.completion_tokens < 10
+
+
+def test_planning_alone_gives_the_limits_that_a_start_does(run, model):
+    planned = run(plan_model(TEXT_MODEL, OPTIONS))
+    assert planned.plan.context_length == model.context_length
+    assert (planned.max_body_bytes, planned.largest_image_pixels) == (model.max_body_bytes, 0)

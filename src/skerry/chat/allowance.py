@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from typing import Protocol, TypeVar
 
 from skerry.chat import costs
+from skerry.chat.heap import trim_heap
 from skerry.chat.pool import Pool
 from skerry.chat.shares import MB, Shares
 from skerry.errors import RequestError
@@ -22,6 +23,7 @@ T = TypeVar("T")
 OUT_OF_MEMORY = "memory_limit_exceeded"
 
 _SMALL_BODY_BYTES = 64 * 1024
+_TRIM_EVERY_BYTES = 4 * MB
 _TEXT_THREADS = ThreadPoolExecutor(max_workers=2, thread_name_prefix="skerry-text")
 _IMAGE_THREADS = ThreadPoolExecutor(max_workers=2, thread_name_prefix="skerry-image")
 
@@ -48,6 +50,7 @@ class Allowance:
         self.tiles = Pool(shares.tiles)
         self.replies = Pool(shares.replies)
         self._lender = lender
+        self._untrimmed = 0
 
     @classmethod
     def unlimited(cls) -> "Allowance":
@@ -62,7 +65,7 @@ class Allowance:
     async def borrow(self, held: ExitStack, size: int) -> None:
         if self._lender:
             await self._lender.borrow(size)
-            held.callback(self._lender.give_back, size)
+            held.callback(self._give_back, self._lender, size)
 
     async def take_for_body(self, held: ExitStack, body_bytes: int) -> None:
         """Small bodies have a pool of their own, so that they never queue behind a photo."""
@@ -78,6 +81,13 @@ class Allowance:
         with ExitStack() as held:
             await self.take(held, self.decoding, size, "decoding it")
             return await run_to_its_end(_IMAGE_THREADS, work)
+
+    def _give_back(self, lender: Lender, size: int) -> None:
+        self._untrimmed += size
+        if self._untrimmed >= _TRIM_EVERY_BYTES:
+            trim_heap()
+            self._untrimmed = 0
+        lender.give_back(size)
 
 
 class FileRoom:

@@ -17,7 +17,7 @@ _BIAS = 160
 
 def tokenising(text_bytes: int, tokens: int) -> int:
     """Templating included."""
-    return 120 * text_bytes + 500 * tokens
+    return 120 * text_bytes + 600 * tokens
 
 
 def reply(asked: Sampling, prompt_tokens: int, max_tokens: int) -> int:

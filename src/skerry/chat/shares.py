@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from skerry import system
 from skerry.chat import costs
+from skerry.chat.heap import trim_heap
 from skerry.engine.plan import FrontNeeds, Plan
 from skerry.media.files import MAX_FILE_BYTES
 from skerry.models.processor import Processor
@@ -11,9 +12,12 @@ from skerry.models.processor import Processor
 MB = 10**6
 
 # What serving adds to a process that has only loaded its tokenizer: lazy imports, threads,
-# the tokenizer's cache, connections, and small blocks that the allocator keeps.
+# a full queue's connections, and small blocks that the allocator keeps.
 _SERVING = 14 * MB
-_IMAGE_CODECS = 14 * MB
+_IMAGE_CODECS = 8 * MB
+
+# Decoding grows by this much before any other share does: enough for a 12-megapixel HEIC.
+_DECODING_FIRST = 64 * MB
 
 
 class Shares(NamedTuple):
@@ -33,6 +37,7 @@ class Shares(NamedTuple):
 
 def front_needs(processor: Processor | None) -> FrontNeeds:
     """Call it once the tokenizer is loaded."""
+    trim_heap()
     return FrontNeeds(
         resident=system.resident_memory() + _SERVING + (_IMAGE_CODECS if processor else 0),
         least=sum(_least(processor)),
@@ -42,10 +47,14 @@ def front_needs(processor: Processor | None) -> FrontNeeds:
 
 
 def divide(plan: Plan, processor: Processor | None) -> Shares:
-    """Every share goes the same part of the way from its least to what it wants."""
+    """Beyond a first part for decoding, each goes the same part of the way to what it wants."""
     least, wanted, per_token = _least(processor), _wanted(processor), _per_token(processor)
     shortfall = sum(wanted) - sum(least)
     spare = min(plan.requests - sum(least) - sum(per_token) * plan.context_length, shortfall)
+    if processor:
+        first = min(spare, _DECODING_FIRST)
+        least = least._replace(decoding=least.decoding + first)
+        spare, shortfall = spare - first, shortfall - first
     return Shares(
         *(
             low + (high - low) * spare // shortfall + each * plan.context_length
@@ -71,7 +80,7 @@ def _wanted(processor: Processor | None) -> Shares:
         bodies=400 * MB,
         small_files=64 * MB,
         files=MAX_FILE_BYTES,
-        decoding=2000 * MB,
+        decoding=3000 * MB,
         tiles=128 * MB,
     )
 

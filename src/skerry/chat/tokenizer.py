@@ -11,7 +11,7 @@ import re
 import secrets
 from collections.abc import Iterable
 
-from tokenizers import AddedToken
+from tokenizers import AddedToken, models
 
 from skerry.chat.costs import PIECE_CHARACTERS
 from skerry.chat.limits import MAX_PARTS
@@ -41,6 +41,9 @@ class PromptTokenizer:
         secret = secrets.token_hex(16)
         self._aliases = {added.content: f"\0{secret}{token}\0" for token, added in controls.items()}
         self._tokenizer = vocabulary.tokenizer
+        if isinstance(self._tokenizer.model, models.BPE | models.Unigram):
+            # Its cache of words is bounded by their number, not their size.
+            self._tokenizer.model._resize_cache(0)
         self._tokenizer.encode_special_tokens = True
         self._tokenizer.add_tokens(
             [

@@ -21,6 +21,7 @@ from skerry.media.formats import identify
 RGB_BYTES = 4  # as Pillow holds a pixel
 
 _CODEC_BYTES = 3_000_000  # tables, threads and a colour transform
+_HEIC_THREADS_BYTES = 6_000_000  # several tiles are decoded at once
 _EDGE_BYTES = 64  # a few rows at a time, and a pointer to each row
 _WHOLE_FILE_READERS = ("WebP", "AVIF", "HEIC")  # they copy the file, and decode it in one go
 
@@ -65,7 +66,7 @@ def decoding_cost(image: ImageFile, data: bytes, *, turned: bool) -> DecodingCos
         case "AVIF":  # planes of up to 16 bits, and a frame
             return cost._replace(lasting=lasting + 14 * pixels)
         case "HEIF":
-            return cost._replace(passing=int(_heic_planes(image) * pixels))
+            return cost._replace(passing=_HEIC_THREADS_BYTES + int(_heic_planes(image) * pixels))
     return cost
 
 
@@ -103,4 +104,6 @@ def _tiff_strip(image: TiffImageFile) -> int:
 def _heic_planes(image: ImageFile) -> float:
     samples = {420: 1.5, 422: 2}.get(image.info.get("chroma", 444), 3) + (image.mode == "RGBA")
     sample_bytes = 2 if image.info.get("bit_depth", 8) > 8 else 1
-    return 2.5 + 2 * samples * sample_bytes
+    # Phones write a grid of tiles, and then the codec's own frames are only a tile large.
+    copies = 1 if image.info.get("tiling") else 2
+    return 2.5 + copies * samples * sample_bytes

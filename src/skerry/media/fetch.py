@@ -116,8 +116,10 @@ def _request_to(address: str, url: httpx.URL) -> httpx.Request:
 async def _read_body(response: httpx.Response, room: Room) -> bytes:
     if not response.is_success:
         raise RequestError(f"its host answered with status {response.status_code}")
-    _check_size(int(response.headers.get("Content-Length", 0)))
-    body, granted = BytesIO(), 0
+    granted = max(int(response.headers.get("Content-Length", 0)), 0)
+    _check_size(granted)
+    await room(granted)
+    body = BytesIO(bytes(granted))
     async with aclosing(_blocks(response)) as blocks:
         async for block in blocks:
             size = body.tell() + len(block)
@@ -126,6 +128,7 @@ async def _read_body(response: httpx.Response, room: Room) -> bytes:
                 await room(size + size // 16 - granted)
                 granted = size + size // 16
             body.write(block)
+    body.truncate()
     return body.getvalue()
 
 

@@ -49,21 +49,25 @@ def find_under(root: Path, path: Path) -> Path:
 
 
 async def read(path: Path, room: Room) -> bytes:
-    data, granted = BytesIO(), 0
     with _explained():
         size = (await asyncio.to_thread(path.stat)).st_size
+        _check_size(size)
+        await room(size)
+        data = BytesIO(bytes(size))
         with await asyncio.to_thread(FileIO, path) as file:
-            block = b""
-            while True:
-                size = max(size, data.tell() + len(block))  # a pipe has no size beforehand
-                if size > MAX_FILE_BYTES:
-                    limit = MAX_FILE_BYTES // 10**6
-                    raise RequestError(f"the file is larger than the limit of {limit} MB")
-                await room(size - granted)
-                granted = size
+            while block := await asyncio.to_thread(file.read, _BLOCK_BYTES):
+                if (more := data.tell() + len(block) - size) > 0:  # a pipe has no size beforehand
+                    size += more
+                    _check_size(size)
+                    await room(more)
                 data.write(block)
-                if not (block := await asyncio.to_thread(file.read, _BLOCK_BYTES)):
-                    return data.getvalue()
+    data.truncate()
+    return data.getvalue()
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise RequestError(f"the file is larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
 
 
 @contextmanager

@@ -25,14 +25,16 @@ def decode_data_url(url: str) -> bytes:
     parameters = (parameter.strip().lower() for parameter in unquote(header[0][:-1]).split(";"))
     if "base64" in parameters or starts_like_an_image(url, header.end()):
         return decode_base64(url, header.end())
-    data = BytesIO()
+    data = BytesIO(bytes(len(url)))
     data.writelines(_unquoted_blocks(url, header.end()))
+    data.truncate()
     return data.getvalue()
 
 
 def decode_base64(text: str, start: int = 0) -> bytes:
     """Either alphabet, wrapped or not, padded or not, percent-encoded or not."""
-    data, rest = BytesIO(), b""
+    # Made whole at the start, since a buffer that grows leaves its old copies on the heap.
+    data, rest = BytesIO(bytes((len(text) - start) * 3 // 4)), b""
     try:
         for block in _unquoted_blocks(text, start):
             padded = rest + block.translate(_TO_STANDARD, _WHITESPACE)
@@ -46,6 +48,7 @@ def decode_base64(text: str, start: int = 0) -> bytes:
         data.write(base64.b64decode(rest + b"=" * (-len(rest) % 4), validate=True))
     except ValueError:
         raise RequestError("its base64 is not valid") from None
+    data.truncate()
     return data.getvalue()
 
 
