@@ -17,6 +17,7 @@ import psutil
 
 HUGE_PAGE = 2 * 2**20
 
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 
@@ -64,12 +65,17 @@ def private_memory() -> int:
 
 def return_freed_memory() -> None:
     """Left alone, glibc keeps freed blocks of up to 32 MB, in a separate heap for each thread."""
-    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+    if _GLIBC:
         trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # from malloc.h
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(mmap_threshold, 2**19)
-        mallopt(trim_threshold, 2**20)
-        mallopt(arena_max, 2)
+        _GLIBC.mallopt(mmap_threshold, 2**19)
+        _GLIBC.mallopt(trim_threshold, 2**20)
+        _GLIBC.mallopt(arena_max, 2)
+
+
+def trim_heap() -> None:
+    """Gives back the pages between live blocks, such as those of a tokenizer's many small ones."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
 
 
 def die_with_parent() -> None:

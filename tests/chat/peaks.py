@@ -15,7 +15,6 @@ from skerry.api.openai.replies import whole_reply
 from skerry.api.responses import json_response
 from skerry.chat import costs, images
 from skerry.chat.allowance import Allowance
-from skerry.chat.heap import trim_heap
 from skerry.chat.prompt import PromptBuilder
 from skerry.chat.reply import Reply
 from skerry.checkpoints.checkpoint import Checkpoint
@@ -24,6 +23,7 @@ from skerry.media.images import decode_image, read_header, scaled_down
 from skerry.media.inline import decode_base64
 from skerry.media.sources import MediaPolicy
 from skerry.request import Message, Prompt, Request, Sampled, SamplerSettings, Sampling, Submission
+from skerry.system import trim_heap
 from skerry.worker.ticket import Ticket
 
 TEXTS = {

@@ -75,7 +75,7 @@ def check(model, cases, isa, quantize, monkeypatch):
         ours = torch.tensor(loaded.teacher_forced(prompt, answer)).log_softmax(-1)
         divergences.append((expected.exp() * (expected - ours)).sum(-1, dtype=torch.float64))
     positions, mean = sum(map(len, divergences)), torch.cat(divergences).mean().item()
-    print(f"\n{model}, {isa}, {quantize}: mean KL {mean:.6f} over {positions} positions")
+    print(f"\n{model}, {isa}, {quantize}: mean KL {mean:.2g} over {positions} positions")
     assert mean <= BOUNDS[quantize]
 
 

@@ -11,6 +11,8 @@ from skerry.errors import RequestError
 MAX_DEPTH = 64
 MAX_ITEMS = 100_000  # keys and values
 
+ITEM_BYTES = 25  # once parsed, an item takes as much memory as this many bytes of a string
+
 _WIDE_TEXT_COST = 4  # one emoji makes Python hold each character of its string in four bytes
 _LEAST_WIDE_BYTES = 1_000_000
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{},:"))
@@ -30,6 +32,10 @@ class JsonLimits:
         self._string_bytes = 0  # of the open string, and not yet counted as wide
         self._string_is_wide = False
         self._wide_bytes = 0
+
+    @property
+    def items(self) -> int:
+        return max(self._marks, self._quotes // 2)
 
     def check(self, chunk: bytes) -> None:
         text = (self._held + chunk).replace(b"\\\\", b"__").replace(b'\\"', b"__")
@@ -64,7 +70,7 @@ class JsonLimits:
                 raise RequestError(f"the body's JSON is nested more than {MAX_DEPTH} deep")
             if self._depth < 0:
                 raise RequestError("the body is not valid JSON: it closes more than it opens")
-        if max(self._marks, self._quotes // 2) > MAX_ITEMS:
+        if self.items > MAX_ITEMS:
             raise too_large(f"the body's JSON has more than {MAX_ITEMS:,} keys and values")
 
 

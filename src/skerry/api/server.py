@@ -10,7 +10,7 @@ from types import FrameType
 import uvicorn
 
 from skerry.api.app import create_app
-from skerry.api.connection import Connection
+from skerry.api.connection import HEADER_SECONDS, Connection
 from skerry.api.logs import log_loop_error
 from skerry.api.registry import Registry
 from skerry.api.settings import Settings
@@ -31,6 +31,8 @@ class Server(uvicorn.Server):
             ws="none",
             log_level="warning",
             access_log=False,
+            # Longer than clients keep theirs (httpx: 5 s), or a request could cross the close.
+            timeout_keep_alive=HEADER_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS + 3 * _LAST_WORDS_SECONDS,
         )
         super().__init__(config)

@@ -4,7 +4,7 @@ import asyncio
 
 from starlette.requests import ClientDisconnect, Request
 
-from skerry.api.json_limits import JsonLimits, too_large
+from skerry.api.json_limits import ITEM_BYTES, MAX_ITEMS, JsonLimits, too_large
 from skerry.api.refusal import Refusal
 
 MAX_PAUSE_SECONDS = 10
@@ -32,9 +32,10 @@ class Upload:
         """
         self._check_size(self._declared or 0)
         if self._declared and self._declared > SMALL_BODY_BYTES:
-            return self._declared
+            most_items = min(self._declared // 2, MAX_ITEMS)
+            return min(self._declared + ITEM_BYTES * most_items, self._max_bytes)
         await self._read_past(SMALL_BODY_BYTES)
-        return len(self._body) if self._complete.is_set() else self._max_bytes
+        return self._weight if self._complete.is_set() else self._max_bytes
 
     async def read(self) -> bytearray:
         """Hands the body over, and keeps none of it."""
@@ -50,6 +51,10 @@ class Upload:
         await self._complete.wait()  # until then, reading notices
         while (await self._receive())["type"] != "http.disconnect":
             pass
+
+    @property
+    def _weight(self) -> int:
+        return len(self._body) + ITEM_BYTES * self._limits.items
 
     async def _read_past(self, size: int) -> None:
         clock = asyncio.get_running_loop().time
@@ -70,6 +75,11 @@ class Upload:
         self._check_size(len(self._body) + len(message["body"]))
         self._limits.check(message["body"])
         self._body += message["body"]
+        if self._weight > self._max_bytes:
+            raise too_large(
+                f"with {ITEM_BYTES} bytes more for each of its keys and values, the body is "
+                f"larger than the limit of {self._max_bytes:,} bytes"
+            )
         if not message["more_body"]:
             self._complete.set()
 

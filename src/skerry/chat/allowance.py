@@ -12,11 +12,11 @@ from contextlib import ExitStack
 from typing import Protocol, TypeVar
 
 from skerry.chat import costs
-from skerry.chat.heap import trim_heap
 from skerry.chat.pool import Pool
 from skerry.chat.shares import MB, Shares
 from skerry.errors import RequestError
 from skerry.media.threads import run_to_its_end
+from skerry.system import trim_heap
 
 T = TypeVar("T")
 

@@ -9,6 +9,7 @@ COUNTING = 3_000_000
 
 PROMPT_TOKEN = 48
 OUTPUT_TOKEN = 320  # as an id, and as an event that waits to be read or is kept for one JSON reply
+_WORKER_TOKEN = 8  # each choice's own copy in the worker, with its page keys
 _LOGPROB = 800
 _CHOICE = 4000
 _STOP_CHARACTER = 48
@@ -24,7 +25,7 @@ def reply(asked: Sampling, prompt_tokens: int, max_tokens: int) -> int:
     """What a request holds, apart from tiles, until its reply ends."""
     settings = _STOP_CHARACTER * sum(map(len, asked.stop)) + _BIAS * len(asked.logit_bias)
     output = asked.n * _CHOICE + max_tokens * output_step(asked)
-    return settings + PROMPT_TOKEN * prompt_tokens + output
+    return settings + (PROMPT_TOKEN + asked.n * _WORKER_TOKEN) * prompt_tokens + output
 
 
 def output_step(asked: Sampling) -> int:

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from skerry import system
 from skerry.chat import costs
-from skerry.chat.heap import trim_heap
 from skerry.engine.plan import FrontNeeds, Plan
 from skerry.media.files import MAX_FILE_BYTES
 from skerry.models.processor import Processor
@@ -37,7 +36,7 @@ class Shares(NamedTuple):
 
 def front_needs(processor: Processor | None) -> FrontNeeds:
     """Call it once the tokenizer is loaded."""
-    trim_heap()
+    system.trim_heap()
     return FrontNeeds(
         resident=system.resident_memory() + _SERVING + (_IMAGE_CODECS if processor else 0),
         least=sum(_least(processor)),

@@ -28,7 +28,7 @@ def main() -> None:
     app.command()(run)
     app.command()(plan)
     try:
-        app(prog_name="skerry")
+        app(prog_name="skerry", windows_expand_args=False)  # a * is for --allow-origin
     except SkerryError as error:
         report(error)
         sys.exit(1)

@@ -18,7 +18,7 @@ def plan(
 ) -> None:
     """Show the memory that serving a model takes, and whether it fits."""
     import skerry.api.server  # noqa: F401  (the front is measured as it is when it serves)
-    from skerry.chat.model import plan_model
+    from skerry.chat.loading import plan_model
 
     name = shared.chosen_model(model, model_option)
     options = ModelOptions(

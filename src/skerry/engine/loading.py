@@ -67,6 +67,7 @@ def load_engine(checkpoint: Checkpoint, ops: Ops, plan: Plan, pixels: PixelSourc
     )
     network = load_network(ops, checkpoint, limits.step_rows)
     runner = PagedRunner(ops, network, limits, checkpoint.config.decoder.vocab_size)
+    system.trim_heap()
     return Engine(runner, limits, pixels)
 
 

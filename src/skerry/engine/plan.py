@@ -3,8 +3,6 @@
 from msgspec import Struct
 
 UNANNOUNCED_BYTES = 4 * 10**6  # of its allowance, the front may use this much without asking
-# The front sends requests while fewer choices than this are in the worker. One more has up to 128.
-WORKER_CHOICES = 64
 
 
 class FrontNeeds(Struct, frozen=True, kw_only=True):

@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 from skerry.engine.footprint import Footprint
-from skerry.engine.plan import UNANNOUNCED_BYTES, WORKER_CHOICES, FrontNeeds, Plan
+from skerry.engine.plan import UNANNOUNCED_BYTES, FrontNeeds, Plan
 from skerry.engine.scheduler import Limits
 
 SHORTEST_WINDOW = 256  # unless a shorter one is asked for
 
-# A sequence's tokens and page keys, for all the choices that can be in the worker, and one
-# submission as it is decoded.
-_WORKER_BYTES_PER_TOKEN = (WORKER_CHOICES + 128) * 7 + 64
+# One submission as it is decoded. The front counts each sequence's tokens with its request.
+_WORKER_BYTES_PER_TOKEN = 64
 _PAGE_BOOKKEEPING = 600  # its key and places in the pool's tables
 
 
@@ -56,7 +55,7 @@ class Planner:
         """The window must fit."""
         footprint, front = self.footprint, self.front
         spare = self.budget - self.needs(window)
-        # The front's share grows first, but leaves room for a second request's pages if it can.
+        # The front may have up to half of what the shortest window would leave.
         beyond_shortest = self.budget - self.needs(min(SHORTEST_WINDOW, window))
         for_front = min(front.wanted - front.least, beyond_shortest // 2, spare)
         spare -= for_front

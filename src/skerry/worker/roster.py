@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from skerry.engine.plan import WORKER_CHOICES
 from skerry.worker.ticket import Ticket
 
+WORKER_CHOICES = 64  # enough to keep it busy; a longer queue would only slow its scheduler
 DEATHS_TO_SUSPECT = 2
 DEATHS_TO_FAIL = 3
 
