@@ -1,6 +1,10 @@
 cmake_minimum_required(VERSION 3.20)
 project(skerry LANGUAGES CXX)
 
+if(MSVC)
+  message(FATAL_ERROR "The kernels need GCC or Clang.")
+endif()
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 
@@ -22,6 +26,11 @@ target_link_libraries(_kernels PRIVATE Threads::Threads)
 # A compiler that fuses a multiply and an add in one tile shape and not in another would make
 # results depend on the batch.
 target_compile_options(_kernels PRIVATE -ffp-contract=off -fno-math-errno -Wall -Wextra)
+
+# Attention keeps about 200 kB on the stack, and musl gives a thread 128 kB unless asked.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  target_link_options(_kernels PRIVATE "LINKER:-z,stack-size=1048576")
+endif()
 
 # Only these two files get wider instructions, so the module loads on any x86-64 processor.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 
 HUGE_PAGE = 2 * 2**20
+RELEASE_IS_IMMEDIATE = sys.platform == "linux"  # elsewhere `release` is at most a hint
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _CGROUP_ROOT = Path("/sys/fs/cgroup")

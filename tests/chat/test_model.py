@@ -142,6 +142,20 @@ def test_output_that_could_never_fit_is_refused_and_an_open_length_is_capped(
     assert 2 <= usage.completion_tokens < 10
 
 
+@pytest.mark.parametrize("asked", [{}, {"top_logprobs": 5}, {"n": 8}])
+def test_open_replies_in_a_long_window_leave_memory_for_others(run, model, monkeypatch, asked):
+    monkeypatch.setattr(model, "context_length", 131_072)
+    replies = model.allowance.replies
+
+    async def reserved():
+        reply = await model.submit(Request(QUESTION, Sampling(**asked)))
+        used = replies.used
+        reply.close()
+        return used
+
+    assert 0 < run(reserved()) < replies.capacity / (7.9 if asked else 20)
+
+
 def test_planning_alone_gives_the_limits_that_a_start_does(run, model):
     planned = run(plan_model(TEXT_MODEL, OPTIONS))
     assert planned.plan.context_length == model.context_length

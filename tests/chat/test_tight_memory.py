@@ -88,6 +88,19 @@ def test_files_too_large_for_the_plan_are_refused(tmp_path):
                 asyncio.run(build(allowance_of("least"), Image(source), Image(source)))
 
 
+def test_trimming_drops_the_turns_whose_files_leave_no_room(tmp_path):
+    (tmp_path / "large").write_bytes(STRIP + bytes(3_000_000))
+    question = Message("user", (Image(tmp_path / "large"), "And this?"))
+    history = (question, Message("assistant", ("A strip.",))) * 2
+
+    async def main():
+        request = Request((*history, question), trim=True)
+        with ExitStack() as held:
+            return await builder().draft(request, 8192, POLICY, allowance_of("least"), held)
+
+    assert asyncio.run(main()).trimmed_messages == 2
+
+
 def test_a_stalled_download_holds_up_no_text_and_runs_down_no_other_clock(monkeypatch):
     allowance, may_end = allowance_of("least"), threading.Event()
 

@@ -53,8 +53,7 @@ def test_a_plan_stays_in_its_budget_and_serves_its_window(planner, most, borrowe
     if planner.limited:
         assert plan.budget - plan.total < plan.page_bytes
     else:
-        one_window = -(-window // LIMITS.page_size) * plan.page_bytes
-        assert plan.idle_pages * plan.page_bytes <= max(plan.budget / 10, one_window)
+        assert plan.idle_pages * plan.page_bytes <= plan.budget / 10
 
 
 @given(planners())

@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from statistics import median
 
 import psutil
 import pytest
@@ -90,10 +91,8 @@ def test_every_reply_is_whole_and_equal_to_an_undisturbed_one(tmp_path, kills, s
         assert of_client and all(reply == expected for reply in of_client)
     print(f"\n{kills} kills, {stops} stops: {sum(map(len, replies))} replies, all whole and equal")
     for number, times in pauses.items():
-        if times := sorted(times):
-            print(
-                f"{number.name}: median pause {times[len(times) // 2]:.1f} s, most {times[-1]:.1f} s"
-            )
+        if times:
+            print(f"{number.name}: median pause {median(times):.1f} s, most {max(times):.1f} s")
 
 
 @pytest.mark.parametrize("stopped", [False, True])

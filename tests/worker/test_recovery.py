@@ -184,6 +184,18 @@ async def test_a_few_failed_starts_are_only_a_longer_pause(folder, undisturbed, 
 
 
 @scenario
+async def test_a_worker_that_sticks_while_loading_is_replaced(
+    folder, undisturbed, inject, monkeypatch, caplog
+):
+    async with started(folder) as running:
+        monkeypatch.setattr(process, "LOADING_HANG_SECONDS", 4.0)
+        inject("stuck")
+        inject("segfault", length=55)
+        assert await replies(running) == undisturbed
+    assert "a new worker failed: the worker did no work" in caplog.text
+
+
+@scenario
 async def test_repeated_failed_starts_back_off_show_and_heal(folder, undisturbed, inject, caplog):
     async with started(folder) as running:
         inject("segfault", length=55)

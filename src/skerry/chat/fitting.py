@@ -115,7 +115,12 @@ class Fitting:
         limits.check_images(len(attachments))
         around = _TEMPLATE_TOKENS + _MESSAGE_TOKENS * len(kept) + least
         cost = await self._tokenising_cost(_texts(list(kept.values())), around, "messages")
-        files = [await self._file(each) for each in attachments]
+        # What a later cut would keep is read first, so a cut that runs out of room leaves it some.
+        for each in sorted(
+            attachments, key=lambda a: (kept[a.position].role != "system", -a.position)
+        ):
+            await self._read(each)
+        files = [self._files[each.name] for each in attachments]
         ids = await self._allowance.tokenise(cost, partial(self._encoder.chat, kept, files))
         length = len(ids)
         if processor:
@@ -124,12 +129,11 @@ class Fitting:
         limits.check_window(length, self._window, "messages")
         return Fitted(ids, length, len(kept), files)
 
-    async def _file(self, attachment: images.Attachment) -> images.ImageFile:
+    async def _read(self, attachment: images.Attachment) -> None:
         if attachment.name not in self._files:
             self._files[attachment.name] = await images.read_file(
                 attachment, self._media, self._allowance, self._room.grow
             )
-        return self._files[attachment.name]
 
     async def _tokenising_cost(self, texts: Sequence[str], around: int, param: str) -> int:
         """Refuses text that is far too long. `around` is the tokens that will be added to it."""

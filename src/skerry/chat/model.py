@@ -20,6 +20,7 @@ from skerry.request import Request, Sampling
 from skerry.worker.supervisor import Supervisor
 
 QUEUE_LIMIT = 128
+_LONGEST_OPEN_REPLY = 32_768  # tokens, with no max_tokens
 _SHORTEST_CAP = 256  # tokens: a reply that memory would cut shorter is refused
 
 
@@ -95,12 +96,14 @@ class ChatModel:
         await self.supervisor.close()
 
     def _room_for_reply(self, asked: Sampling, prompt_tokens: int) -> int:
-        """With no max_tokens, many choices or logprobs may fill their memory before the window."""
+        """A reply's memory is set aside at its start, so an open one must leave some for others."""
         room = self.context_length - prompt_tokens
         if asked.max_tokens is not None:
             return room
-        spare = self.allowance.replies.capacity - costs.reply(asked, prompt_tokens, 0)
-        affordable = spare // costs.output_step(asked)
+        capacity, longest = self.allowance.replies.capacity, min(room, _LONGEST_OPEN_REPLY)
+        share = max(capacity // 8, longest * costs.OUTPUT_TOKEN)
+        spare = min(share, capacity - costs.reply(asked, prompt_tokens, 0))
+        affordable = min(spare // costs.output_step(asked), longest)
         return min(room, max(affordable, _SHORTEST_CAP, asked.min_tokens or 0))
 
     def _join_queue(self, held: ExitStack) -> None:

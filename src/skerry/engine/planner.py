@@ -73,8 +73,7 @@ class Planner:
         pages = self._pages(window) + spare // self._page_cost
         extra_pages = 0
         if not self.limited:
-            # At least one conversation, or a tight budget would have every turn read it again.
-            idle_pages = max(reuse // self._page_cost, self._pages(window))
+            idle_pages = reuse // self._page_cost
             pages = min(pages, self.limits.sequences * self._pages(window) + idle_pages)
         else:
             if footprint.frees_pages:

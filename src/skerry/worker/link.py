@@ -17,7 +17,7 @@ class Link:
     """A thread reads, so that the worker ends with the front even in the middle of a long step."""
 
     def __init__(self) -> None:
-        # Until there is an engine to ask, being alive counts as progress.
+        # Until weights are being loaded, being alive counts as progress.
         self.progress: Callable[[], int] = itertools.count().__next__
         self._inbox: queue.SimpleQueue[wire.ToWorker] = queue.SimpleQueue()
         self._tiles: queue.SimpleQueue[wire.Tile] = queue.SimpleQueue()

@@ -23,10 +23,10 @@ def start(link: Link) -> tuple[Engine, Plan]:
     while isinstance(message := link.receive(), wire.MakePlan):
         link.send(wire.Planned(plan_memory(checkpoint, ops, opening.options, message.front)))
     assert isinstance(message, wire.Load)
+    link.progress = ops.progress
     engine = load_engine(checkpoint, ops, message.plan, link.fetch_pixels)
     if message.step_tokens:
         engine.limit_steps(message.step_tokens)
-    link.progress = ops.progress
     link.send(wire.Ready(ops.description, engine.stats))
     return engine, message.plan
 

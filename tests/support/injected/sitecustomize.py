@@ -1,7 +1,7 @@
 """Loaded by Python into each process on a test's PYTHONPATH. In a worker, it injects faults.
 
 Each JSON file in $INJECTED_FAULTS is a fault. It strikes when a sequence reaches `length`, or has
-`token` in it, and is spent unless it is `lasting`. The kind "start" strikes before loading.
+`token` in it, and is spent unless it is `lasting`. The kinds "start" and "stuck" strike at loading.
 """
 
 import json
@@ -16,7 +16,7 @@ def strikes(chunks=None):
     for path in sorted(Path(os.environ["INJECTED_FAULTS"]).glob("*.json")):
         fault = json.loads(path.read_text())
         if chunks is None:
-            due = fault["kind"] == "start"
+            due = fault["kind"] in ("start", "stuck")
         else:
             due = any(
                 chunk.stop == fault.get("length") or fault.get("token") in chunk.sequence.tokens
@@ -30,6 +30,7 @@ def strikes(chunks=None):
 
 
 def inject():
+    from skerry.checkpoints.safetensors import FileTensor
     from skerry.engine.runner import PagedRunner
 
     healthy_run = PagedRunner.run
@@ -68,8 +69,11 @@ def inject():
         return logits
 
     PagedRunner.run = run
-    if strikes()["kind"]:
-        os._exit(9)
+    match strikes()["kind"]:
+        case "start":
+            os._exit(9)
+        case "stuck":
+            FileTensor.read_rows = lambda *_: time.sleep(1000)
 
 
 if "skerry.worker.main" in sys.orig_argv:

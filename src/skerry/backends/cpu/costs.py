@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from skerry import system
 from skerry.backends.cpu import _kernels
 from skerry.backends.cpu._kernels import Format
 from skerry.backends.cpu.memory import Arena
@@ -19,7 +20,7 @@ def packed_format(parts: Sequence[StoredTensor], quantize: bool) -> Format:
 
 
 class CpuCosts:
-    frees_pages = True
+    frees_pages = system.RELEASE_IS_IMMEDIATE
 
     def __init__(self, context: _kernels.Context, threads: int, *, quantize: bool) -> None:
         self._context = context

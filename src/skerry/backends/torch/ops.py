@@ -89,6 +89,7 @@ class TorchOps:
     def matrix(
         self, parts: Sequence[StoredTensor], bias: Floats | None = None, *, gated: bool = False
     ) -> Matrix:
+        self._calls += 1
         weight = torch.cat([self.upload(part.floats()).flatten(1) for part in parts])
         return Matrix(weight, None if bias is None else self.upload(bias), gated)
 
