@@ -21,7 +21,7 @@ from skerry.media.formats import identify
 RGB_BYTES = 4  # as Pillow holds a pixel
 
 _CODEC_BYTES = 3_000_000  # tables, threads and a colour transform
-_HEIC_THREADS_BYTES = 6_000_000  # several tiles are decoded at once
+_HEIC_THREADS_BYTES = 4 * 4_000_000  # four tiles are decoded at once, each by its own decoder
 _EDGE_BYTES = 64  # a few rows at a time, and a pointer to each row
 _WHOLE_FILE_READERS = ("WebP", "AVIF", "HEIC")  # they copy the file, and decode it in one go
 
