@@ -64,7 +64,6 @@ class Supervisor:
         ready: wire.Ready,
     ) -> None:
         self.plan = plan
-        self.context_length = plan.context_length
         self.backend = ready.backend
         self.failure: str | None = None  # why no request can be served
         self.restarts = 0
