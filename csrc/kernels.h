@@ -20,7 +20,7 @@ constexpr Index kMaxHeadSize = 512;
 constexpr Index kHeadAlign = 16;
 
 enum class Format { kQ8, kBF16, kF16, kF32 };
-enum class Activation { kNone, kSilu, kGelu, kGeluTanh };
+enum class Activation { kNone, kSilu, kGelu, kGeluTanh, kQuickGelu, kRelu };
 
 struct Rows {
   float* data;

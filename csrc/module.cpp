@@ -76,7 +76,9 @@ void bind_data(nb::module_& m) {
       .value("none", Activation::kNone)
       .value("silu", Activation::kSilu)
       .value("gelu", Activation::kGelu)
-      .value("gelu_tanh", Activation::kGeluTanh);
+      .value("gelu_tanh", Activation::kGeluTanh)
+      .value("quick_gelu", Activation::kQuickGelu)
+      .value("relu", Activation::kRelu);
 
   nb::class_<Tensor>(m, "Tensor").def(nb::init<nb::object>()).def_ro("array", &Tensor::array);
   nb::class_<NormWeights>(m, "Norm").def(

@@ -68,6 +68,10 @@ SKERRY_INLINE Floats activate(Floats x) {
     return times_sigmoid(x, mul(x, mul_add(mul(x, x), splat(slope * 0.044715f), splat(slope))));
   } else if constexpr (Kind == Activation::kGelu) {
     return gelu(x);
+  } else if constexpr (Kind == Activation::kQuickGelu) {
+    return times_sigmoid(x, mul(x, splat(-1.702f * kLog2E)));
+  } else if constexpr (Kind == Activation::kRelu) {
+    return max(splat(0.0f), x);
   } else {
     return x;
   }

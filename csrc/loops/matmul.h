@@ -150,8 +150,9 @@ template <class Tile>
 void multiply_tiles(const Matmul& job, Index first_row, Index end_row, Index first_panel,
                     Index end_panel) {
   constexpr decltype(&finish_tile<Activation::kNone>) finishers[] = {
-      finish_tile<Activation::kNone>, finish_tile<Activation::kSilu>,
-      finish_tile<Activation::kGelu>, finish_tile<Activation::kGeluTanh>};
+      finish_tile<Activation::kNone>,      finish_tile<Activation::kSilu>,
+      finish_tile<Activation::kGelu>,      finish_tile<Activation::kGeluTanh>,
+      finish_tile<Activation::kQuickGelu>, finish_tile<Activation::kRelu>};
   const auto finish = finishers[int(job.activation)];
   alignas(64) float sums[Tile::kRows][kPanel];
   const Index blocks = job.matrix.blocks, panel_bytes = job.matrix.panel_bytes;

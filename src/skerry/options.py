@@ -2,14 +2,16 @@
 
 import re
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from skerry.errors import ModelError
 
-Quantize = Literal["auto", "none", "q8_0"]
-Device = Literal["auto", "cpu", "torch:cpu"]
+Quantize = Literal["auto", "none", "q8_0", "q4_0", "q4_k"]
+
+DEVICES = r"(auto|cpu|torch:cpu|(cuda|dml)(:[0-9]{1,3})?)"
+Device = Annotated[str, Meta(pattern=rf"\A{DEVICES}\Z")]
 
 _SIZE = re.compile(r"(?P<number>[0-9]*\.?[0-9]+) *(?:(?P<prefix>[kmgt])(?P<binary>i)?)?b?")
 _LEAST_WITHOUT_UNIT = 10**6  # whoever writes less means MB or GB
@@ -21,6 +23,9 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
     memory_limit: int | None = None  # bytes for both processes; None is what is free
     quantize: Quantize = "auto"
     device: Device = "auto"
+    parallel: int | None = None  # the most sequences that run at once
+    mmproj: str | None = None  # a GGUF model's projector file
+    chat_template: str | None = None  # a file to use in place of the model's own
 
 
 def parse_size(text: str) -> int:

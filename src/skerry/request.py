@@ -18,9 +18,21 @@ class Image(Struct, frozen=True):
     source: bytes | Path | str
 
 
+class Audio(Struct, frozen=True):
+    """A clip as the caller gave it, in any of the forms that an image takes."""
+
+    source: bytes | Path | str
+
+
 class Message(Struct, frozen=True):
     role: Role
-    parts: tuple[str | Image, ...]
+    parts: tuple[str | Image | Audio, ...]
+
+
+class RawPrompt(Struct, frozen=True):
+    """Text, token ids and media to continue with no template. Control tokens in it count."""
+
+    parts: tuple[str | int | Image | Audio, ...]
 
 
 class Sampling(Struct, frozen=True, kw_only=True):
@@ -46,7 +58,7 @@ class Sampling(Struct, frozen=True, kw_only=True):
 class Request(Struct, frozen=True):
     """A conversation for the chat template, or raw text to continue."""
 
-    prompt: tuple[Message, ...] | str
+    prompt: tuple[Message, ...] | str | RawPrompt
     sampling: Sampling = Sampling()
     trim: bool = False  # drop the oldest turns of a conversation that is too long for the window
 
@@ -88,7 +100,7 @@ Event = Delta | Finish | Usage
 # What the engine is given.
 
 
-class Pixels(Struct, frozen=True):
+class Pixels(Struct, frozen=True, tag=True):
     """8-bit RGB, row by row."""
 
     width: int
@@ -96,14 +108,31 @@ class Pixels(Struct, frozen=True):
     data: bytes
 
 
+SAMPLE_RATE = 16_000
+
+
+class Samples(Struct, frozen=True, tag=True):
+    """Mono float32 at SAMPLE_RATE."""
+
+    data: bytes
+
+
+Media = Pixels | Samples
+
+
 class Span(Struct, frozen=True):
-    """Prompt positions that take their embeddings from one piece of media, encoded alone."""
+    """Prompt positions that take their embeddings from one piece of media, encoded alone.
+
+    Several spans can each take some rows of the same piece.
+    """
 
     offset: int
     length: int
-    digest: bytes  # of the pixels, their shape and the preprocessing settings
+    digest: bytes  # of the piece, its shape and the preprocessing settings
     cost: int  # the encoder's input positions
     atomic: bool = False  # attends both ways, so no chunk or cache hit may end inside it
+    first_row: int = 0  # of the encoder's output
+    output_rows: int = 0  # all that the encoder makes of the piece, if more than `length`
 
     @property
     def end(self) -> int:
@@ -111,11 +140,11 @@ class Span(Struct, frozen=True):
 
 
 class Prompt(Struct, frozen=True):
-    """Final token ids, with every image already expanded."""
+    """Final token ids, with every image and clip already expanded."""
 
     tokens: list[int]
     spans: tuple[Span, ...] = ()  # in order
-    media: dict[bytes, Pixels] = {}  # by span digest
+    media: dict[bytes, Media] = {}  # by span digest
 
 
 class SamplerSettings(Struct, frozen=True, kw_only=True):

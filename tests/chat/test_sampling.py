@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from skerry.chat.sampling import MAX_STOP_LENGTH, MAX_STOPS, check_sampling, sampler_settings
-from skerry.checkpoints.hf_config import read_config
+from skerry.checkpoints.folder import read_config
 from skerry.errors import RequestError
 from skerry.request import Message, Request, Sampling
 from support.real import TEXT_MODEL, model_folder

@@ -9,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
-from skerry.backends.choice import open_backend
 from skerry.checkpoints.checkpoint import Checkpoint
 from skerry.checkpoints.safetensors import read_tensors
-from skerry.engine.loading import plan_memory
+from skerry.engine.loading import open_loader
 from skerry.engine.plan import FrontNeeds
 from skerry.errors import ModelError
 from skerry.options import ModelOptions
@@ -33,7 +32,7 @@ def refusal(folder, **options):
     with pytest.raises(ModelError) as caught:
         chosen = ModelOptions(**options)
         front = FrontNeeds(resident=0, least=0, wanted=0, per_token=0)
-        plan_memory(Checkpoint.open(folder), open_backend(chosen), chosen, front)
+        open_loader(Checkpoint.open(folder), chosen).plan(front)
     assert "\n" not in str(caught.value)
     return str(caught.value)
 

@@ -32,10 +32,10 @@ def planners(draw):
             page=draw(st.sampled_from([1000, 770_000, 4_300_000])),
             per_token=draw(st.sampled_from([0, 70_000])),
             encoder_position=2304 * images,
+            piece_rows=64 * images,
             frees_pages=draw(st.booleans()),
         ),
         limits=LIMITS,
-        tile_tokens=64 * images,
     )
 
 

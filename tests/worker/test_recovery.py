@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import support
+from skerry.checkpoints.files import ModelFiles
 from skerry.engine.plan import FrontNeeds
 from skerry.errors import EngineError, ModelError, UnavailableError
 from skerry.options import ModelOptions
@@ -65,7 +66,7 @@ async def started(folder, **options):
         return FrontNeeds(resident=0, least=20 * 10**6, wanted=20 * 10**6, per_token=0)
 
     children = psutil.Process().children()
-    running = await Supervisor.start(folder, ModelOptions(**options), needs())
+    running = await Supervisor.start(ModelFiles(folder), ModelOptions(**options), needs())
     try:
         async with asyncio.timeout(120):
             yield running

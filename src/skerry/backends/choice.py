@@ -12,6 +12,8 @@ from skerry.options import ModelOptions
 
 def open_backend(options: ModelOptions) -> Ops:
     threads = options.threads or system.usable_cores()
+    if options.device not in ("auto", "cpu", "torch:cpu"):
+        raise ModelError(f"--device {options.device} runs only ONNX folders: use --device cpu")
     if options.device != "torch:cpu":
         return CpuOps(chosen_isa(), threads, quantize=options.quantize != "none")
     if options.quantize not in ("auto", "none"):

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.float32]
 Indices: TypeAlias = NDArray[np.int32]
-Activation = Literal["silu", "gelu", "gelu_tanh"]
-FloatType = Literal["bf16", "f16", "f32"]
+Activation = Literal["silu", "gelu", "gelu_tanh", "quick_gelu", "relu"]
 
 PAGE_SLOTS = 32  # positions in a page of keys and values
 
@@ -30,10 +29,20 @@ class StoredTensor(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     @property
-    def dtype(self) -> FloatType: ...
+    def dtype(self) -> str:
+        """GGUF's name for the type, in lower case: bf16, q4_k, iq4_xs."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    @property
+    def identity(self) -> str:
+        """Changes whenever the values may have."""
 
     def read_rows(self, start: int, stop: int) -> NDArray[np.uint8]:
         """The rows' bytes as stored, one row of the result each."""
+
+    def read_floats(self, start: int, stop: int) -> Floats: ...
 
     def floats(self) -> Floats:
         """The whole tensor, in its own shape."""

@@ -5,13 +5,13 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
 from skerry.chat.images import largest_image_pixels
 from skerry.chat.prompt import PromptBuilder
 from skerry.chat.shares import divide, front_needs
 from skerry.checkpoints.checkpoint import Checkpoint
+from skerry.checkpoints.files import ModelFiles
 from skerry.checkpoints.hub import find_model
 from skerry.engine.plan import FrontNeeds, Plan
 from skerry.options import ModelOptions
@@ -36,12 +36,13 @@ async def plan_model(model: str, options: ModelOptions) -> PlannedModel:
 
 
 async def load_beside(
-    worker: Callable[[Path, ModelOptions, Awaitable[FrontNeeds]], Awaitable[T]],
+    worker: Callable[[ModelFiles, ModelOptions, Awaitable[FrontNeeds]], Awaitable[T]],
     model: str,
     options: ModelOptions,
 ) -> tuple[Checkpoint, PromptBuilder, T]:
     """Loads the tokenizer while the worker starts. The worker's plan waits for it."""
-    checkpoint = Checkpoint.open(await _find(model))
+    files = await _find(model, options.mmproj)
+    checkpoint = await asyncio.to_thread(Checkpoint.open, files.model, files.projector)
     prompts = asyncio.create_task(asyncio.to_thread(PromptBuilder, checkpoint))
 
     async def measure() -> FrontNeeds:
@@ -49,21 +50,21 @@ async def load_beside(
 
     needs = asyncio.create_task(measure())
     try:
-        outcome = await worker(checkpoint.folder, options, needs)
+        outcome = await worker(files, options, needs)
         return checkpoint, prompts.result(), outcome
     finally:
         needs.cancel()
         await asyncio.gather(needs, prompts, return_exceptions=True)
 
 
-async def _find(model: str) -> Path:
+async def _find(model: str, mmproj: str | None) -> ModelFiles:
     """On a daemon thread: Python waits for a pool's threads, so Ctrl-C would not end a download."""
-    found: Future[Path] = Future()
+    found: Future[ModelFiles] = Future()
     found.set_running_or_notify_cancel()
 
     def find() -> None:
         try:
-            found.set_result(find_model(model))
+            found.set_result(find_model(model, mmproj))
         except Exception as error:
             found.set_exception(error)
 

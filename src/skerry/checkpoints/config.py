@@ -19,6 +19,7 @@ class RopeConfig(Struct, frozen=True, kw_only=True):
     fast_turns: float = 0.0
     whole_pairs: bool = True  # YaRN's ramp starts and ends on whole pairs
     amplitude: float = 1.0
+    divisors: tuple[float, ...] = ()  # of each pair's speed, where a file lists them
 
 
 class DecoderConfig(Struct, frozen=True, kw_only=True):
@@ -39,34 +40,39 @@ class DecoderConfig(Struct, frozen=True, kw_only=True):
     mlp_bias: bool
 
 
-class VisionConfig(Struct, frozen=True, kw_only=True):
+class TowerConfig(Struct, frozen=True, kw_only=True):
+    """The blocks of an image or audio encoder."""
+
     width: int
     mlp_width: int
-    layers: int
+    layers: int  # that run
     heads: int
-    tile_size: int
-    patch_size: int
     norm_eps: float
     activation: Activation
-    merge: int  # the side of the square of patches that becomes one token
+
+
+class VisionConfig(Struct, frozen=True, kw_only=True):
+    """Each family adds how it cuts an image up."""
+
+    tower: TowerConfig
+    patch_size: int
     mean: tuple[float, float, float]  # on the scale of 8-bit pixels
     std: tuple[float, float, float]
-    longest_edge: int | None  # an image is first resized to this; None keeps its size
-    split: bool  # tiles and an overview, or the overview alone
     resample: int  # a Pillow filter
 
-    @property
-    def tile_patches(self) -> int:
-        return (self.tile_size // self.patch_size) ** 2
 
-    @property
-    def tile_tokens(self) -> int:
-        return self.tile_patches // self.merge**2
+class AudioConfig(Struct, frozen=True, kw_only=True):
+    tower: TowerConfig
+    mel_bins: int
+    positions: int  # encoder frames in the longest window
+    chunk_frames: int  # a frame sees to the end of its chunk; `positions` sees everything
+    pool: int  # frames that become one token
 
 
 class ModelConfig(Struct, frozen=True, kw_only=True):
-    family: Literal["llama", "idefics3"]
+    family: Literal["llama", "idefics3", "llava", "minicpmo"] = "llama"
     decoder: DecoderConfig
-    vision: VisionConfig | None
+    vision: VisionConfig | None = None
+    audio: AudioConfig | None = None
     stop_tokens: tuple[int, ...]
     sampling: Sampling  # the checkpoint's own defaults

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import Meta, Struct
 
 from skerry.backends.ops import Activation
-from skerry.checkpoints.config import DecoderConfig, ModelConfig, RopeConfig, VisionConfig
+from skerry.checkpoints.config import DecoderConfig, ModelConfig, RopeConfig
 from skerry.checkpoints.json_file import read_json
 from skerry.errors import ModelError
 from skerry.request import Sampling
@@ -33,13 +33,14 @@ _DECODER_DEFAULTS: dict[str, dict[str, Any]] = {
         "vocab_size": 151936,
     },
 }
-_VISION_TYPES = ("idefics3", "smolvlm")
+TEXT_TYPES = tuple(_DECODER_DEFAULTS)
 _ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
     "swish": "silu",
     "gelu": "gelu",
     "gelu_new": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
+    "quick_gelu": "quick_gelu",
 }
 
 
@@ -85,50 +86,6 @@ class _Decoder(Struct):
     eos_token_id: int | list[int] | None = None
 
 
-class _Tower(Struct):
-    hidden_size: Count = 1152
-    intermediate_size: Count = 3072
-    num_hidden_layers: Count = 12
-    num_attention_heads: Count = 16
-    image_size: Count = 224
-    patch_size: Count = 32
-    hidden_act: str = "gelu_pytorch_tanh"
-    layer_norm_eps: Positive = 1e-6
-
-
-class _Model(Struct):
-    model_type: str
-    quantization_config: dict[str, Any] | None = None
-    text_config: dict[str, Any] | None = None
-    tie_word_embeddings: bool | UnsetType = UNSET
-
-
-class _VisionModel(Struct):
-    vision_config: _Tower = msgspec.field(default_factory=_Tower)
-    scale_factor: Count = 2
-
-
-class _Edge(Struct, frozen=True):
-    longest_edge: Count
-
-
-class _ImageProcessor(Struct):
-    do_resize: bool = True
-    do_image_splitting: bool = True
-    do_rescale: bool = True
-    do_normalize: bool = True
-    rescale_factor: Positive = 1 / 255
-    image_mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
-    image_std: tuple[Positive, Positive, Positive] = (0.5, 0.5, 0.5)
-    size: _Edge = _Edge(1456)
-    max_image_size: _Edge = _Edge(364)
-    resample: Annotated[int, Meta(ge=0, le=5)] = 1
-
-
-class _Processor(Struct):
-    image_processor: _ImageProcessor | None = None  # where transformers 5 saves it
-
-
 class _Generation(Struct):
     eos_token_id: int | list[int] | None = None
     do_sample: bool | None = None
@@ -139,42 +96,27 @@ class _Generation(Struct):
     repetition_penalty: Positive | None = None
 
 
-def read_config(folder: Path) -> ModelConfig:
-    path = folder / "config.json"
-    fields = read_json(path, dict[str, Any])
-    try:
-        model = msgspec.convert(fields, _Model)
-        text = _text_fields(model, fields)
-        has_vision = model.model_type in _VISION_TYPES
-        vision = _vision(msgspec.convert(fields, _VisionModel), folder) if has_vision else None
-    except msgspec.ValidationError as error:
-        raise ModelError(f"{path} is damaged: {error}") from None
+def read_text_config(folder: Path, fields: dict[str, Any]) -> ModelConfig:
+    """From the language model's fields of config.json. May raise msgspec.ValidationError."""
+    kind = str(fields.get("model_type"))
+    if kind not in TEXT_TYPES:
+        supported = ", ".join(TEXT_TYPES)
+        raise ModelError(f"language model type {kind!r} is not supported (these are: {supported})")
+    text = msgspec.convert(_DECODER_DEFAULTS[kind] | fields, _Decoder)
     generation = read_json(folder / "generation_config.json", _Generation, required=False)
     stop_tokens = _ids(generation.eos_token_id) or _ids(text.eos_token_id)
     return ModelConfig(
-        family="idefics3" if has_vision else "llama",
         decoder=_decoder(text),
-        vision=vision,
         stop_tokens=tuple(token for token in stop_tokens if 0 <= token < text.vocab_size),
         sampling=_sampling(generation),
     )
 
 
-def _text_fields(model: _Model, fields: dict[str, Any]) -> _Decoder:
-    if model.quantization_config:
-        method = model.quantization_config.get("quant_method", "an unknown method")
-        raise ModelError(f"weights quantised with {method} are not supported: use the originals")
-    if model.model_type in _VISION_TYPES:
-        fields = {"model_type": "llama", **(model.text_config or {})}
-        if model.tie_word_embeddings is not UNSET:
-            fields["tie_word_embeddings"] = model.tie_word_embeddings
-    defaults = _DECODER_DEFAULTS.get(str(fields["model_type"]))
-    if defaults is None:
-        supported = ", ".join([*_DECODER_DEFAULTS, *_VISION_TYPES])
-        raise ModelError(
-            f"model type {fields['model_type']!r} is not supported (these are: {supported})"
-        )
-    return msgspec.convert(defaults | fields, _Decoder)
+def nested_text_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    """For the families that keep their language model under `text_config`."""
+    text = msgspec.convert(fields.get("text_config") or {}, dict[str, Any])
+    tied = {key: fields[key] for key in ("tie_word_embeddings",) if key in fields}
+    return {"model_type": "llama", **text, **tied}
 
 
 def _decoder(text: _Decoder) -> DecoderConfig:
@@ -196,7 +138,7 @@ def _decoder(text: _Decoder) -> DecoderConfig:
         head_size=head_size,
         windows=_windows(text),
         norm_eps=text.rms_norm_eps,
-        activation=_activation(text.hidden_act),
+        activation=activation_named(text.hidden_act),
         rope=rope,
         context_length=context_length,
         tied_embeddings=text.tie_word_embeddings,
@@ -263,40 +205,7 @@ def _yarn_amplitude(rope: _Rope, factor: float) -> float:
     return 1 + growth
 
 
-def _vision(model: _VisionModel, folder: Path) -> VisionConfig:
-    tower = model.vision_config
-    images = read_json(folder / "processor_config.json", _Processor, required=False).image_processor
-    images = images or read_json(folder / "preprocessor_config.json", _ImageProcessor)
-    if images.max_image_size.longest_edge != tower.image_size:
-        raise ModelError(
-            f"the image processor cuts tiles of {images.max_image_size.longest_edge} pixels, "
-            f"but the vision tower takes {tower.image_size}"
-        )
-    side = tower.image_size // tower.patch_size
-    if not side or side % model.scale_factor or tower.hidden_size % tower.num_attention_heads:
-        raise ModelError("config.json is inconsistent: the vision tower's sizes don't divide")
-    unit = 1 / images.rescale_factor if images.do_rescale else 1.0
-    mean = images.image_mean if images.do_normalize else (0.0, 0.0, 0.0)
-    std = images.image_std if images.do_normalize else (1.0, 1.0, 1.0)
-    return VisionConfig(
-        width=tower.hidden_size,
-        mlp_width=tower.intermediate_size,
-        layers=tower.num_hidden_layers,
-        heads=tower.num_attention_heads,
-        tile_size=tower.image_size,
-        patch_size=tower.patch_size,
-        norm_eps=tower.layer_norm_eps,
-        activation=_activation(tower.hidden_act),
-        merge=model.scale_factor,
-        mean=(mean[0] * unit, mean[1] * unit, mean[2] * unit),
-        std=(std[0] * unit, std[1] * unit, std[2] * unit),
-        longest_edge=images.size.longest_edge if images.do_resize else None,
-        split=images.do_image_splitting,
-        resample=images.resample,
-    )
-
-
-def _activation(name: str) -> Activation:
+def activation_named(name: str) -> Activation:
     if name not in _ACTIVATIONS:
         raise ModelError(f"activation {name!r} is not supported")
     return _ACTIVATIONS[name]

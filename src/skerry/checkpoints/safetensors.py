@@ -1,33 +1,19 @@
-"""Safetensors files, read a few rows at a time so that none stays mapped or in memory."""
+"""The headers of safetensors files."""
 
-import math
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
-from skerry.backends.ops import Floats, FloatType
 from skerry.checkpoints.json_file import read_json
+from skerry.checkpoints.tensor import FileTensor
 from skerry.errors import ModelError
 
 INDEX_FILE = "model.safetensors.index.json"
 SINGLE_FILE = "model.safetensors"
 
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
-_TYPES: dict[str, FloatType] = {"BF16": "bf16", "F16": "f16", "F32": "f32"}
-_VALUE_BYTES: dict[FloatType, int] = {"bf16": 2, "f16": 2, "f32": 4}
-
-# Skerry's names are transformers' own, under a prefix that is the same in every family.
-_PREFIXES = {
-    "model.text_model.": "decoder.",
-    "model.vision_model.": "vision.",
-    "model.connector.": "connector.",
-    "model.": "decoder.",
-    "lm_head.": "decoder.lm_head.",
-}
+_TYPES = {"BF16": "bf16", "F16": "f16", "F32": "f32"}
 _COMPUTED = (".rotary_emb.inv_freq", ".position_ids")  # buffers that old checkpoints also saved
 
 Size = Annotated[int, msgspec.Meta(ge=0)]
@@ -43,29 +29,6 @@ class _Index(msgspec.Struct):
     weight_map: dict[str, str]
 
 
-@dataclass(frozen=True)
-class FileTensor:
-    stored_name: str
-    path: Path
-    offset: int
-    shape: tuple[int, ...]
-    dtype: FloatType
-
-    def read_rows(self, start: int, stop: int) -> NDArray[np.uint8]:
-        row_bytes = math.prod(self.shape[1:]) * _VALUE_BYTES[self.dtype]
-        count = (stop - start) * row_bytes
-        data = np.fromfile(self.path, np.uint8, count, offset=self.offset + start * row_bytes)
-        return data.reshape(stop - start, row_bytes)
-
-    def floats(self) -> Floats:
-        data = self.read_rows(0, self.shape[0])
-        if self.dtype == "bf16":
-            values = (data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-        else:
-            values = data.view(np.float16 if self.dtype == "f16" else np.float32)
-        return values.astype(np.float32, copy=False).reshape(self.shape)
-
-
 def weight_files(folder: Path) -> list[str]:
     """The names of the files that hold the weights, whether or not they are there yet."""
     if (folder / SINGLE_FILE).exists() or not (folder / INDEX_FILE).exists():
@@ -78,21 +41,14 @@ def weight_files(folder: Path) -> list[str]:
 
 
 def read_tensors(folder: Path) -> dict[str, FileTensor]:
-    """Every tensor, by Skerry's name for it. Only the headers are read."""
+    """Every tensor, by its stored name. Only the headers are read."""
     if not any(folder.glob("*.safetensors")):
-        raise ModelError(f"{folder} has no .safetensors weights, and no other format is supported")
+        raise ModelError(f"{folder} has no .safetensors weights")
     return {
-        _rename(tensor.stored_name): tensor
+        tensor.stored_name: tensor
         for name in weight_files(folder)
         for tensor in _read_file(folder / name)
     }
-
-
-def _rename(name: str) -> str:
-    for stored, ours in _PREFIXES.items():
-        if name.startswith(stored):
-            return ours + name.removeprefix(stored)
-    return name
 
 
 def _read_file(path: Path) -> list[FileTensor]:
@@ -105,11 +61,11 @@ def _read_file(path: Path) -> list[FileTensor]:
     for name, entry in entries.items():
         if entry.dtype not in _TYPES:
             raise ModelError(f"{path} holds {name} as {entry.dtype}, not BF16, F16 or F32")
-        dtype = _TYPES[entry.dtype]
         start, stop = entry.data_offsets
-        if stop - start != math.prod(entry.shape) * _VALUE_BYTES[dtype]:
+        tensor = FileTensor(name, path, data_start + start, entry.shape, _TYPES[entry.dtype])
+        if stop - start != tensor.nbytes:
             raise ModelError(f"{path} is damaged: the size of {name} does not match its shape")
-        tensors.append(FileTensor(name, path, data_start + start, entry.shape, dtype))
+        tensors.append(tensor)
     return tensors
 
 

@@ -1,8 +1,21 @@
 """A checkpoint's tensors, handed out once each so that none is missing, misshapen or left over."""
 
-from skerry.backends.ops import StoredTensor
-from skerry.checkpoints.safetensors import FileTensor
+from collections.abc import Mapping
+
+from skerry.checkpoints.tensor import FileTensor
 from skerry.errors import ModelError
+
+
+def renamed(
+    stored: Mapping[str, FileTensor], prefixes: Mapping[str, str | None]
+) -> dict[str, FileTensor]:
+    """Each name's first matching prefix is replaced. None drops a tensor that is never run."""
+    tensors = {}
+    for name, tensor in stored.items():
+        prefix = next((each for each in prefixes if name.startswith(each)), "")
+        if (ours := prefixes.get(prefix, "")) is not None:
+            tensors[ours + name.removeprefix(prefix)] = tensor
+    return tensors
 
 
 class Weights:
@@ -16,7 +29,7 @@ class Weights:
     def __contains__(self, name: str) -> bool:
         return self._prefix + name in self._unclaimed
 
-    def take(self, name: str, *shape: int) -> StoredTensor:
+    def take(self, name: str, *shape: int) -> FileTensor:
         tensor = self._unclaimed.pop(self._prefix + name, None)
         if tensor is None:
             raise ModelError(

@@ -16,8 +16,8 @@ class EncoderCache:
 
     def use(self, span: Span) -> None:
         if span not in self:
-            self._lengths[span.digest] = span.length
-            self.size += span.length
+            self._lengths[span.digest] = rows = span.output_rows or span.length
+            self.size += rows
         self._lengths.move_to_end(span.digest)
 
     def drop(self, span: Span) -> None:

@@ -15,10 +15,10 @@ from skerry.engine.scheduler import Limits, Scheduler, Step
 from skerry.engine.sequence import Sequence
 from skerry.engine.stats import EngineStats
 from skerry.errors import EngineError
-from skerry.request import Pixels, Sampled, Submission
+from skerry.request import Media, Sampled, Submission
 
-# The pixels of a request's span, by its digest. None if the request has been cancelled.
-PixelSource = Callable[[int, bytes], Pixels | None]
+# The piece behind a request's span, by its digest. None if the request has been cancelled.
+MediaSource = Callable[[int, bytes], Media | None]
 
 _STEPS_TO_GROW = 64  # that yield tokens, before steps that were made smaller double
 
@@ -30,10 +30,10 @@ class _Choice:
 
 
 class Engine:
-    def __init__(self, runner: Runner, limits: Limits, pixels: PixelSource) -> None:
+    def __init__(self, runner: Runner, limits: Limits, media: MediaSource) -> None:
         self.scheduler = Scheduler(limits)
         self._runner = runner
-        self._pixels = pixels
+        self._media = media
         self._sampling_kernels = Context(chosen_isa(), 1)
         self._sequences: dict[tuple[int, int], Sequence] = {}  # by request and choice
         self._choices: dict[Sequence, _Choice] = {}
@@ -113,12 +113,12 @@ class Engine:
     def _encode(self, step: Step) -> bool:
         """False if the step must be given up, because a request in it has just been cancelled."""
         for index, (sequence, span) in enumerate(step.encode):
-            pixels = self._pixels(self._choices[sequence].request, span.digest)
-            if pixels is None:
+            media = self._media(self._choices[sequence].request, span.digest)
+            if media is None:
                 for _, never_encoded in step.encode[index:]:
                     self.scheduler.encoder_cache.drop(never_encoded)
                 return False
-            self._runner.encode(span.digest, pixels)
+            self._runner.encode(span.digest, media)
             self._encoded += 1
         self._encoder_hits += step.encoder_hits
         return True

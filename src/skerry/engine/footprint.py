@@ -11,7 +11,6 @@ from skerry.engine.runner import PagedRunner
 from skerry.engine.scheduler import Chunk, Limits
 from skerry.engine.sequence import Sequence
 from skerry.models.network import load_network
-from skerry.request import Pixels
 
 _SAMPLER_BYTES_PER_TOKEN = 32  # of the vocabulary: copies of a row of logits, and candidates
 
@@ -23,6 +22,7 @@ class Footprint:
     page: int
     per_token: int  # working memory for each token of the context window
     encoder_position: int  # for each position of a cached encoder output; 0 with no encoder
+    piece_rows: int  # the most that an encoder makes of one piece
     frees_pages: bool
 
 
@@ -36,9 +36,9 @@ def measure(checkpoint: Checkpoint, costs: Costs, limits: Limits) -> Footprint:
         runner = PagedRunner(ops, network, no_pages, config.decoder.vocab_size)
         lengths = [limits.step_tokens] + [1] * (limits.sequences - 1)
         runner.run([Chunk(Sequence(array("i", [0] * n), pages=[0]), 0, n) for n in lengths])
-        if vision := config.vision:
-            side = vision.tile_size
-            runner.encode(b"", Pixels(side, side, bytes(3 * side * side)))
+        for encoder in network.encoders.values():
+            for piece in encoder.largest():
+                encoder.encode(piece)
         _, temporaries = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -51,6 +51,7 @@ def measure(checkpoint: Checkpoint, costs: Costs, limits: Limits) -> Footprint:
         working=ops.buffers + ops.scratch + temporaries + sampler + overhead,
         page=costs.page(shape, len(network.decoder.layers)),
         per_token=costs.attention_per_slot(shape, limits.step_rows),
-        encoder_position=4 * config.decoder.width if config.vision else 0,
+        encoder_position=4 * config.decoder.width if network.encoders else 0,
+        piece_rows=max((each.most_rows for each in network.encoders.values()), default=0),
         frees_pages=costs.frees_pages,
     )

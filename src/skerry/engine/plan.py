@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from skerry.options import Quantize
+
 UNANNOUNCED_BYTES = 4 * 10**6  # of its allowance, the front may use this much without asking
 
 
@@ -30,6 +32,11 @@ class Plan(Struct, frozen=True, kw_only=True):
     encoder_positions: int
     idle_pages: int  # the most that are kept only for reuse
     extra_pages: int  # idle pages that lie in the front's allowance while it is unused
+
+    sequences: int = 1  # that run at once
+    quantize: Quantize = "auto"  # lower than was asked for, if only that fits
+    converted: int = 0  # the part of `weights` that comes from converting types with no kernel
+    notes: tuple[str, ...] = ()  # for people
 
     @property
     def total(self) -> int:

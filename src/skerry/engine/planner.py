@@ -21,7 +21,6 @@ class Planner:
     worker: int
     footprint: Footprint
     limits: Limits  # of a step; its counts of pages are not read
-    tile_tokens: int
 
     def needs(self, window: int) -> int:
         """The least memory that serves a request of this many tokens."""
@@ -94,6 +93,7 @@ class Planner:
             encoder_positions=encoder_positions,
             idle_pages=min(idle_pages, pages + extra_pages),
             extra_pages=extra_pages,
+            sequences=self.limits.sequences,
         )
 
     @property
@@ -105,4 +105,5 @@ class Planner:
 
     def _least_encoder_positions(self, window: int) -> int:
         """A whole conversation's images, or the tile that each running sequence is partway into."""
-        return max(window, self.limits.sequences * self.tile_tokens) if self.tile_tokens else 0
+        rows = self.footprint.piece_rows
+        return max(window, self.limits.sequences * rows) if rows else 0

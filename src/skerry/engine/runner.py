@@ -8,11 +8,11 @@ import numpy as np
 from skerry.backends.ops import BatchLayout, Floats, Indices, Ops, Tensor
 from skerry.engine.scheduler import Chunk, Limits
 from skerry.models.network import Network
-from skerry.request import Pixels
+from skerry.request import Media
 
 
 class Runner(Protocol):
-    def encode(self, digest: bytes, pixels: Pixels) -> None:
+    def encode(self, digest: bytes, media: Media) -> None:
         """Keep a span's encoder output until it is forgotten."""
 
     def run(self, chunks: list[Chunk]) -> Floats:
@@ -25,7 +25,7 @@ class PagedRunner:
     def __init__(self, ops: Ops, network: Network, limits: Limits, vocab_size: int) -> None:
         self._ops = ops
         self._decoder = network.decoder
-        self._encoder = network.encoder
+        self._encoders = network.encoders
         layers = len(self._decoder.layers)
         self._cache = ops.cache(
             self._decoder.attention_shape, layers, limits.pages + limits.extra_pages
@@ -33,9 +33,8 @@ class PagedRunner:
         self._logits = ops.buffer(limits.sequences, vocab_size)
         self._encoded: dict[bytes, Tensor] = {}
 
-    def encode(self, digest: bytes, pixels: Pixels) -> None:
-        assert self._encoder, "the front lets no media through to a text model"
-        self._encoded[digest] = self._encoder.encode(pixels)
+    def encode(self, digest: bytes, media: Media) -> None:
+        self._encoded[digest] = self._encoders[type(media)].encode(media)
 
     def run(self, chunks: list[Chunk]) -> Floats:
         ops = self._ops
@@ -83,9 +82,10 @@ class PagedRunner:
         for span in chunk.sequence.spans_within(chunk.start, chunk.stop):
             start, stop = max(span.offset, chunk.start), min(span.end, chunk.stop)
             row = first_row + start - chunk.start
+            source = span.first_row + start - span.offset
             ops.copy(
                 ops.rows(hidden, row, row + stop - start),
-                ops.rows(self._encoded[span.digest], start - span.offset, stop - span.offset),
+                ops.rows(self._encoded[span.digest], source, source + stop - start),
             )
 
 

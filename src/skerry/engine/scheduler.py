@@ -188,7 +188,7 @@ class Scheduler:
                 if step.encode and cost > self.limits.step_encoder_cost:
                     return before_span
                 step.encode.append((sequence, span))
-            elif span.offset >= start:
+            elif span.offset >= start and span.first_row == 0:
                 step.encoder_hits += 1
             self.encoder_cache.use(span)
         return stop

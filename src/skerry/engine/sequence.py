@@ -43,6 +43,7 @@ class Sequence:
             key = hashlib.sha256(self._page_keys[-1] if self._page_keys else b"")
             key.update(self.tokens[start : start + page_size])
             for span in self.spans_within(start, start + page_size):
-                key.update(struct.pack("<qq", span.offset, span.length) + span.digest)
+                key.update(struct.pack("<3q", span.offset, span.length, span.first_row))
+                key.update(span.digest)
             self._page_keys.append(key.digest())
         return self._page_keys[page]

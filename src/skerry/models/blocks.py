@@ -1,9 +1,11 @@
-"""Loading the pieces that networks are made of."""
+"""The pieces that networks are made of."""
 
 import numpy as np
 
-from skerry.backends.ops import Matrix, Norm, Ops
+from skerry.backends.ops import Floats, Matrix, Norm, Ops
+from skerry.checkpoints.config import VisionConfig
 from skerry.checkpoints.weights import Weights
+from skerry.request import Pixels
 
 
 def load_linear(
@@ -30,3 +32,15 @@ def load_rms_norm(ops: Ops, weights: Weights, name: str, width: int, eps: float)
 def load_layer_norm(ops: Ops, weights: Weights, name: str, width: int, eps: float) -> Norm:
     weight, bias = (weights.take(f"{name}.{part}", width).floats() for part in ("weight", "bias"))
     return ops.norm(weight, bias, eps)
+
+
+def patch_rows(tile: Pixels, config: VisionConfig) -> Floats:
+    """A row for each patch, by channel, then row, then column, as the convolution reads it."""
+    size = config.patch_size
+    rows, columns = tile.height // size, tile.width // size
+    pixels = np.frombuffer(tile.data, np.uint8).reshape(tile.height, tile.width, 3)
+    grid = pixels[: rows * size, : columns * size].reshape(rows, size, columns, size, 3)
+    values = grid.transpose(0, 2, 4, 1, 3).reshape(rows * columns, -1).astype(np.float32)
+    values -= np.repeat(np.array(config.mean, np.float32), size * size)
+    values /= np.repeat(np.array(config.std, np.float32), size * size)
+    return values

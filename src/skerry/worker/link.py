@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import BinaryIO
 
-from skerry.request import Pixels
+from skerry.request import Media
 from skerry.worker import wire
 
 
@@ -47,10 +47,10 @@ class Link:
             except OSError:
                 os._exit(0)
 
-    def fetch_pixels(self, request: int, digest: bytes) -> Pixels | None:
+    def fetch_media(self, request: int, digest: bytes) -> Media | None:
         """The front has to keep every tile anyway, and most are never encoded a second time."""
         self.send(wire.NeedTile(request, digest))
-        return self._tiles.get().pixels
+        return self._tiles.get().media
 
     def _read(self, source: BinaryIO) -> None:
         try:

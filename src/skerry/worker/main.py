@@ -5,10 +5,9 @@ import traceback
 from pathlib import Path
 
 from skerry import system
-from skerry.backends.choice import open_backend
 from skerry.checkpoints.checkpoint import Checkpoint
 from skerry.engine.engine import Engine
-from skerry.engine.loading import load_engine, plan_memory
+from skerry.engine.loading import open_loader
 from skerry.engine.plan import Plan
 from skerry.errors import SkerryError
 from skerry.worker import wire
@@ -18,16 +17,16 @@ from skerry.worker.link import Link
 def start(link: Link) -> tuple[Engine, Plan]:
     opening = link.receive()
     assert isinstance(opening, wire.Open)
-    checkpoint = Checkpoint.open(Path(os.fsdecode(opening.folder)))
-    ops = open_backend(opening.options)
+    paths = (Path(os.fsdecode(path)) for path in (opening.model, opening.projector) if path)
+    loader = open_loader(Checkpoint.open(*paths), opening.options)
     while isinstance(message := link.receive(), wire.MakePlan):
-        link.send(wire.Planned(plan_memory(checkpoint, ops, opening.options, message.front)))
+        link.send(wire.Planned(loader.plan(message.front)))
     assert isinstance(message, wire.Load)
-    link.progress = ops.progress
-    engine = load_engine(checkpoint, ops, message.plan, link.fetch_pixels)
+    link.progress = loader.progress
+    engine = loader.load(message.plan, link.fetch_media)
     if message.step_tokens:
         engine.limit_steps(message.step_tokens)
-    link.send(wire.Ready(ops.description, engine.stats))
+    link.send(wire.Ready(loader.description, engine.stats))
     return engine, message.plan
 
 

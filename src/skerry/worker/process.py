@@ -4,10 +4,10 @@ import asyncio
 import os
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import TypeVar
 
 from skerry import system
+from skerry.checkpoints.files import ModelFiles
 from skerry.options import ModelOptions
 from skerry.worker import wire
 
@@ -37,7 +37,7 @@ class WorkerProcess:
         self._hung = False
 
     @classmethod
-    async def start(cls, folder: Path, options: ModelOptions) -> "WorkerProcess":
+    async def start(cls, files: ModelFiles, options: ModelOptions) -> "WorkerProcess":
         pipe = asyncio.subprocess.PIPE
         command = (sys.executable, "-P", "-m", "skerry.worker.main")
         try:
@@ -51,7 +51,8 @@ class WorkerProcess:
         except OSError as error:
             raise WorkerLostError(f"the worker can't be started: {error.strerror}") from None
         worker = cls(process)
-        worker.send(wire.Open(os.fsencode(folder), options))
+        projector = os.fsencode(files.projector) if files.projector else None
+        worker.send(wire.Open(os.fsencode(files.model), projector, options))
         return worker
 
     def send(self, message: wire.ToWorker) -> None:

@@ -6,11 +6,11 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from skerry.checkpoints.files import ModelFiles
 from skerry.engine.plan import FrontNeeds, Plan
 from skerry.engine.stats import EngineStats
 from skerry.errors import EngineError, ModelError, UnavailableError
@@ -46,8 +46,8 @@ class Stats(Struct, frozen=True, kw_only=True):
     generated_tokens: int
 
 
-async def make_plan(folder: Path, options: ModelOptions, needs: Awaitable[FrontNeeds]) -> Plan:
-    async with _first_worker(folder, options, needs) as (worker, plan):
+async def make_plan(files: ModelFiles, options: ModelOptions, needs: Awaitable[FrontNeeds]) -> Plan:
+    async with _first_worker(files, options, needs) as (worker, plan):
         await worker.end()
         return plan
 
@@ -57,7 +57,7 @@ class Supervisor:
 
     def __init__(
         self,
-        folder: Path,
+        files: ModelFiles,
         options: ModelOptions,
         plan: Plan,
         worker: WorkerProcess,
@@ -67,7 +67,7 @@ class Supervisor:
         self.backend = ready.backend
         self.failure: str | None = None  # why no request can be served
         self.restarts = 0
-        self._folder = folder
+        self._files = files
         self._options = options
         self._roster = Roster()
         self._loan = Loan(plan)
@@ -80,10 +80,10 @@ class Supervisor:
 
     @classmethod
     async def start(
-        cls, folder: Path, options: ModelOptions, needs: Awaitable[FrontNeeds]
+        cls, files: ModelFiles, options: ModelOptions, needs: Awaitable[FrontNeeds]
     ) -> "Supervisor":
-        async with _first_worker(folder, options, needs) as (worker, plan):
-            return cls(folder, options, plan, worker, await worker.ask(wire.Load(plan), wire.Ready))
+        async with _first_worker(files, options, needs) as (worker, plan):
+            return cls(files, options, plan, worker, await worker.ask(wire.Load(plan), wire.Ready))
 
     @property
     def recovering(self) -> bool:
@@ -239,7 +239,7 @@ class Supervisor:
 
     async def _start_another(self) -> WorkerProcess:
         """With the first start's plan and options, whatever is free now."""
-        worker = await WorkerProcess.start(self._folder, self._options)
+        worker = await WorkerProcess.start(self._files, self._options)
         try:
             ready = await worker.ask(wire.Load(self.plan, self._engine.step_tokens), wire.Ready)
         except BaseException:
@@ -260,11 +260,11 @@ class Supervisor:
 
 @asynccontextmanager
 async def _first_worker(
-    folder: Path, options: ModelOptions, needs: Awaitable[FrontNeeds]
+    files: ModelFiles, options: ModelOptions, needs: Awaitable[FrontNeeds]
 ) -> AsyncIterator[tuple[WorkerProcess, Plan]]:
     """A worker that has made the plan. Any failure ends it, and its own are ModelErrors."""
     try:
-        worker = await WorkerProcess.start(folder, options)
+        worker = await WorkerProcess.start(files, options)
         try:
             planned = await worker.ask(wire.MakePlan(await needs), wire.Planned)
             yield worker, planned.plan

@@ -8,7 +8,7 @@ from msgspec import Struct
 from skerry.engine.plan import FrontNeeds, Plan
 from skerry.engine.stats import EngineStats
 from skerry.options import ModelOptions
-from skerry.request import Pixels, Sampled, Submission
+from skerry.request import Media, Sampled, Submission
 
 LENGTH = struct.Struct("<Q")
 HEARTBEAT_SECONDS = 0.5
@@ -18,7 +18,8 @@ HEARTBEAT_SECONDS = 0.5
 
 
 class Open(Struct, tag=True):
-    folder: bytes  # as the file system spells it
+    model: bytes  # paths, as the file system spells them
+    projector: bytes | None
     options: ModelOptions
 
 
@@ -32,7 +33,7 @@ class Load(Struct, tag=True):
 
 
 class Submit(Struct, tag=True):
-    submission: Submission  # with no pixels
+    submission: Submission  # with no media
 
 
 class Cancel(Struct, tag=True):
@@ -41,7 +42,7 @@ class Cancel(Struct, tag=True):
 
 
 class Tile(Struct, tag=True):
-    pixels: Pixels | None  # None if the request has been cancelled
+    media: Media | None  # None if the request has been cancelled
 
 
 class Borrow(Struct, tag=True):

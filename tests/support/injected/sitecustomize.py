@@ -30,7 +30,7 @@ def strikes(chunks=None):
 
 
 def inject():
-    from skerry.checkpoints.safetensors import FileTensor
+    from skerry.checkpoints.tensor import FileTensor
     from skerry.engine.runner import PagedRunner
 
     healthy_run = PagedRunner.run

@@ -22,6 +22,8 @@ class Activation(Enum):
     silu = 1
     gelu = 2
     gelu_tanh = 3
+    quick_gelu = 4
+    relu = 5
 
 class Tensor:
     def __init__(self, array: Floats, /) -> None: ...

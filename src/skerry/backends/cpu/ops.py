@@ -19,12 +19,7 @@ from skerry.backends.ops import (
 )
 from skerry.errors import ModelError
 
-_ACTIVATIONS = {
-    None: _kernels.Activation.none,
-    "silu": _kernels.Activation.silu,
-    "gelu": _kernels.Activation.gelu,
-    "gelu_tanh": _kernels.Activation.gelu_tanh,
-}
+_ACTIVATIONS = {None: _kernels.Activation.none, **_kernels.Activation.__members__}
 
 
 class CpuOps:

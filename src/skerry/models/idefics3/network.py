@@ -3,7 +3,7 @@
 import numpy as np
 
 from skerry.backends.ops import Ops, Tensor
-from skerry.checkpoints.config import VisionConfig
+from skerry.checkpoints.families.idefics3 import Idefics3Vision
 from skerry.checkpoints.weights import Weights
 from skerry.models.blocks import load_linear
 from skerry.models.siglip import Tower
@@ -11,12 +11,14 @@ from skerry.request import Pixels
 
 
 class Idefics3Encoder:
-    def __init__(self, ops: Ops, config: VisionConfig, text_width: int, weights: Weights) -> None:
+    def __init__(self, ops: Ops, config: Idefics3Vision, text_width: int, weights: Weights) -> None:
         merge = config.merge
         squares = config.tile_size // config.patch_size // merge
         self.ops = ops
-        self.tower = Tower(ops, config, weights.under("vision"))
-        self._merged_width = config.width * merge**2
+        self.tower = Tower(ops, config, weights.under("vision"), config.tile_patches)
+        self._tile_size = config.tile_size
+        self.most_rows = config.tile_tokens
+        self._merged_width = config.tower.width * merge**2
         self._out_shape = (config.tile_tokens, text_width)
         self.projection = load_linear(
             ops, weights, {"connector.modality_projection.proj": text_width}, self._merged_width
@@ -32,3 +34,7 @@ class Idefics3Encoder:
         embeddings = ops.empty(*self._out_shape)
         ops.matmul(embeddings, ops.reshape(features, self._merged_width), self.projection)
         return embeddings
+
+    def largest(self) -> list[Pixels]:
+        side = self._tile_size
+        return [Pixels(side, side, bytes(3 * side * side))]

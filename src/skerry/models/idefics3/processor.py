@@ -1,52 +1,45 @@
 """An image as Idefics3 reads it: a grid of square tiles, then an overview of the whole."""
 
-import hashlib
+import itertools
 import math
 from collections.abc import Iterator
 
 import msgspec
 from PIL import Image
 
-from skerry.checkpoints.config import VisionConfig
+from skerry.checkpoints.families.idefics3 import Idefics3Vision
+from skerry.models.media import Layout, Piece, Run
+from skerry.models.tiling import PIXEL_BYTES, Size, digested, resized, resizing_bytes, tile_bytes
 from skerry.request import Pixels
-
-Size = tuple[int, int]
 
 _BOUNDARY = "<fake_token_around_image>"
 _MAX_EDGE = 4096  # the reference's cap on `longest_edge`
 
-# A filter's table takes some 50 bytes for each pixel of an edge, so a strip of millions would
-# need gigabytes. Pillow first averages blocks of an edge that shrinks by twice this or more.
-_REDUCING_GAP = 256
-
-_PIXEL_BYTES = 4  # as Pillow holds RGB
-_EDGE_BYTES = 64  # a filter's table, and a pointer to each row
-_TILE_OVERHEAD_BYTES = 4608  # its last page, and the objects that name it
-
 
 class Idefics3Processor:
-    marker = "<image>"
+    marker = filler = "<image>"
+    separator = ""
+    chat_template = None
 
-    def __init__(self, vision: VisionConfig) -> None:
-        self.tile_tokens = vision.tile_tokens
-        self.tile_cost = vision.tile_patches
-        self.tile_bytes = 3 * vision.tile_size**2 + _TILE_OVERHEAD_BYTES
+    def __init__(self, vision: Idefics3Vision) -> None:
+        side = vision.tile_size
+        self._piece = Piece(vision.tile_tokens, vision.tile_patches, tile_bytes((side, side)))
         self._vision = vision
-        self._settings = msgspec.json.encode(vision)  # the tile's shape among them
+        self._settings = msgspec.json.encode(vision)
 
-    def layout(self, width: int, height: int) -> str:
+    def layout(self, width: int, height: int, index: int) -> Layout:
         columns, rows = self._grid(self._scaled((width, height)))
-        overview = f"{_BOUNDARY}<global-img>{self.marker}{_BOUNDARY}"
-        if columns * rows == 1:
-            return overview
-        lines = (
-            "".join(
-                f"{_BOUNDARY}<row_{row + 1}_col_{column + 1}>{self.marker}"
-                for column in range(columns)
-            )
-            for row in range(rows)
-        )
-        return "\n".join([*lines, "", overview])
+        runs = (Run(piece, 0, self._piece.rows) for piece in itertools.count())
+        parts: list[str | Run] = []
+        if columns * rows > 1:
+            for row in range(rows):
+                for column in range(columns):
+                    parts += [f"{_BOUNDARY}<row_{row + 1}_col_{column + 1}>", next(runs)]
+                parts.append("\n")
+            parts.append("\n")
+        overview = next(runs)
+        parts += [f"{_BOUNDARY}<global-img>", overview, _BOUNDARY]
+        return Layout(parts, [self._piece] * (overview.piece + 1))
 
     def tiles(
         self, image: Image.Image, full_size: Size | None = None
@@ -68,11 +61,11 @@ class Idefics3Processor:
         columns, rows = self._grid(scaled)
         grid = columns * side, rows * side
         peak = max(
-            _resizing_bytes(size, scaled),
-            _PIXEL_BYTES * math.prod(scaled) + _resizing_bytes(scaled, grid),
-            _PIXEL_BYTES * math.prod(grid) + _resizing_bytes(grid, (side, side)),
+            resizing_bytes(size, scaled),
+            PIXEL_BYTES * math.prod(scaled) + resizing_bytes(scaled, grid),
+            PIXEL_BYTES * math.prod(grid) + resizing_bytes(grid, (side, side)),
         )
-        return peak + 2 * self.tile_bytes
+        return peak + 2 * self._piece.held_bytes
 
     def _scaled(self, size: Size) -> Size:
         edge = self._vision.longest_edge
@@ -97,27 +90,10 @@ class Idefics3Processor:
         return max(math.ceil(width / side), 1), max(math.ceil(height / side), 1)
 
     def _resize(self, image: Image.Image, size: Size) -> Image.Image:
-        if image.size == size:
-            return image
-        return image.resize(size, self._vision.resample, reducing_gap=_REDUCING_GAP)
+        return resized(image, size, self._vision.resample)
 
     def _tile(self, image: Image.Image) -> tuple[bytes, Pixels]:
-        pixels = Pixels(image.width, image.height, image.tobytes())
-        digest = hashlib.sha256(self._settings)
-        digest.update(pixels.data)
-        return digest.digest(), pixels
-
-
-def _resizing_bytes(source: Size, target: Size) -> int:
-    """Pillow resizes one axis into an image of its own, and then the other."""
-    if source == target:
-        return 0
-    width, height = (
-        min(edge, 2 * _REDUCING_GAP * new) for edge, new in zip(source, target, strict=True)
-    )
-    reduced = 0 if (width, height) == source else width * height
-    between = max(target[0] * height, width * target[1])
-    return _PIXEL_BYTES * (reduced + between + math.prod(target)) + _EDGE_BYTES * (width + height)
+        return digested(image, self._settings)
 
 
 def _with_longest_edge(size: Size, edge: int) -> Size:

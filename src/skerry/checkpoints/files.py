@@ -1,0 +1,9 @@
+"""Where a model lies on this machine."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+
+class ModelFiles(NamedTuple):
+    model: Path  # a folder, or a GGUF file
+    projector: Path | None = None  # beside a GGUF file

@@ -1,0 +1,135 @@
+"""A tensor in a file, read a few rows at a time so that none stays mapped or in memory."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skerry.backends.ops import Floats
+from skerry.errors import ModelError
+
+_STRIP_BYTES = 2**20
+
+
+class StoredType(NamedTuple):
+    gguf_id: int
+    block_values: int
+    block_bytes: int
+
+
+# The float types, and those that `gguf.quants` can read.
+TYPES = {
+    "f32": StoredType(0, 1, 4),
+    "f16": StoredType(1, 1, 2),
+    "bf16": StoredType(30, 1, 2),
+    "q4_0": StoredType(2, 32, 18),
+    "q4_1": StoredType(3, 32, 20),
+    "q5_0": StoredType(6, 32, 22),
+    "q5_1": StoredType(7, 32, 24),
+    "q8_0": StoredType(8, 32, 34),
+    "q2_k": StoredType(10, 256, 84),
+    "q3_k": StoredType(11, 256, 110),
+    "q4_k": StoredType(12, 256, 144),
+    "q5_k": StoredType(13, 256, 176),
+    "q6_k": StoredType(14, 256, 210),
+    "iq1_s": StoredType(19, 256, 50),
+    "iq1_m": StoredType(29, 256, 56),
+    "iq2_xxs": StoredType(16, 256, 66),
+    "iq2_xs": StoredType(17, 256, 74),
+    "iq2_s": StoredType(22, 256, 82),
+    "iq3_xxs": StoredType(18, 256, 98),
+    "iq3_s": StoredType(21, 256, 110),
+    "iq4_nl": StoredType(20, 32, 18),
+    "iq4_xs": StoredType(23, 256, 136),
+    "tq1_0": StoredType(34, 256, 54),
+    "tq2_0": StoredType(35, 256, 66),
+    "mxfp4": StoredType(39, 32, 17),
+    "nvfp4": StoredType(40, 64, 36),
+}
+
+
+@dataclass(frozen=True)
+class FileTensor:
+    stored_name: str
+    path: Path
+    offset: int
+    shape: tuple[int, ...]
+    dtype: str  # one of TYPES; the last axis holds whole blocks
+    # llama.cpp stores the two halves of each query or key head row by row in turn.
+    interleaved_head_size: int = 0
+    stored_transposed: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return self._bytes_of(math.prod(self.shape))
+
+    @property
+    def identity(self) -> str:
+        file = self.path.stat()
+        return f"{self!r} {file.st_size} {file.st_mtime_ns} {file.st_ctime_ns}"
+
+    def row_range(self, start: int, stop: int) -> "FileTensor":
+        """Of a tensor that is stored in plain order."""
+        offset = self.offset + start * self._bytes_of(math.prod(self.shape[1:]))
+        return replace(self, offset=offset, shape=(stop - start, *self.shape[1:]))
+
+    def transposed(self) -> "FileTensor":
+        """Of a matrix of floats."""
+        return replace(self, shape=self.shape[::-1], stored_transposed=not self.stored_transposed)
+
+    def read_rows(self, start: int, stop: int) -> NDArray[np.uint8]:
+        if self.stored_transposed:
+            return self._read_columns(start, stop)
+        row_bytes = self._bytes_of(math.prod(self.shape[1:]))
+        if size := self.interleaved_head_size:
+            first, end = start // size * size, -(-stop // size) * size
+            heads = self._read(first * row_bytes, (end - first) * row_bytes)
+            halves = heads.reshape(-1, size // 2, 2, row_bytes).swapaxes(1, 2)
+            return halves.reshape(-1, row_bytes)[start - first : stop - first]
+        data = self._read(start * row_bytes, (stop - start) * row_bytes)
+        return data.reshape(stop - start, row_bytes)
+
+    def read_floats(self, start: int, stop: int) -> Floats:
+        return _to_floats(self.read_rows(start, stop), self.dtype)
+
+    def floats(self) -> Floats:
+        if len(self.shape) == 1 and not self.interleaved_head_size:  # a row may be under a block
+            return _to_floats(self._read(0, self.nbytes), self.dtype)
+        return self.read_floats(0, self.shape[0]).reshape(self.shape)
+
+    def _read_columns(self, start: int, stop: int) -> NDArray[np.uint8]:
+        stored, size = self.transposed(), self._bytes_of(1)
+        count, width = stored.shape
+        columns = np.empty((stop - start, count), f"u{size}")
+        step = max(_STRIP_BYTES // (width * size), 1)
+        for row in range(0, count, step):
+            strip = stored.read_rows(row, min(row + step, count)).view(columns.dtype)
+            columns[:, row : row + step] = strip[:, start:stop].T
+        return columns.view(np.uint8)
+
+    def _bytes_of(self, values: int) -> int:
+        stored = TYPES[self.dtype]
+        return values // stored.block_values * stored.block_bytes
+
+    def _read(self, start: int, count: int) -> NDArray[np.uint8]:
+        try:
+            data = np.fromfile(self.path, np.uint8, count, offset=self.offset + start)
+        except OSError as error:
+            raise ModelError(f"{self.path} can't be read: {error.strerror}") from None
+        if len(data) < count:
+            raise ModelError(f"{self.path} was cut short while it was being read")
+        return data
+
+
+def _to_floats(data: NDArray[np.uint8], dtype: str) -> Floats:
+    if dtype == "bf16":
+        return (data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    if dtype in ("f16", "f32"):
+        return data.view(np.float16 if dtype == "f16" else np.float32).astype("f4", copy=False)
+    import gguf  # slow to import, and most files need none of it
+
+    values = gguf.quants.dequantize(data, gguf.GGMLQuantizationType(TYPES[dtype].gguf_id))
+    return np.ascontiguousarray(values, np.float32)
