@@ -8,9 +8,11 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from skerry.api import access
+from skerry.api.failures import describe
 from skerry.api.metrics import Metrics
 from skerry.api.middleware import answering_errors, guarded, lingering
 from skerry.api.openai import routes as openai
+from skerry.api.openai.errors import error_body as openai_error
 from skerry.api.refusal import Refusal
 from skerry.api.registry import Registry
 from skerry.api.responses import RETRY_SOON, json_response
@@ -20,9 +22,9 @@ from skerry.api.settings import Settings
 def create_app(registry: Registry, settings: Settings) -> ASGIApp:
     metrics = Metrics(registry.find(None))
 
-    def deny(refusal: Refusal) -> Response:
+    def deny(request: Request, refusal: Refusal) -> Response:
         metrics.count("denied")
-        return openai.error_response(refusal)
+        return _error_response(request, refusal)
 
     # From the inside out. A preflight has no key, and an allowed page may read any refusal.
     app: ASGIApp = _routes(registry, settings, metrics)
@@ -54,12 +56,17 @@ def _routes(registry: Registry, settings: Settings, metrics: Metrics) -> FastAPI
         recovering = any(model.supervisor.recovering for model in registry.models)
         return json_response({"status": "recovering" if recovering else "ok"})
 
-    async def no_route(_: Request, error: Exception) -> Response:
-        return openai.error_response(error)
+    async def no_route(request: Request, error: Exception) -> Response:
+        return _error_response(request, error)
 
     app.add_route("/health", health)
     app.add_route("/metrics", metrics.report)
     openai.add_routes(app, registry, settings, metrics)
     app.add_exception_handler(HTTPException, no_route)
-    app.add_middleware(answering_errors, openai.error_response)
+    app.add_middleware(answering_errors, _error_response)
     return app
+
+
+def _error_response(request: Request, error: Exception) -> Response:
+    failure = describe(error)
+    return json_response(openai_error(failure), failure.status, failure.headers)

@@ -73,14 +73,16 @@ class Stopwatch:
     def __init__(self, metrics: Metrics) -> None:
         self.finished = False
         self._metrics = metrics
-        self._arrived = time.perf_counter()
+        self._arrived: float | None = time.perf_counter()
 
     async def timed(self, events: AsyncIterable[Event]) -> AsyncIterator[Event]:
         first = None
         async for event in events:
             if first is None:
                 first = time.perf_counter()
+            if self._arrived is not None:  # a request may have several replies
                 self._metrics.first_token.observe(first - self._arrived)
+                self._arrived = None
             if isinstance(event, Usage):
                 self.finished = True
                 if event.completion_tokens > 1:

@@ -15,27 +15,27 @@ LINGER_SECONDS = 10
 
 
 def guarded(
-    app: ASGIApp, check: Callable[[Request], None], refuse: Callable[[Refusal], Response]
+    app: ASGIApp, check: Callable[[Request], None], refuse: Callable[[Request, Refusal], Response]
 ) -> ASGIApp:
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
         answer = app
         try:
             check(Request(scope))
         except Refusal as refusal:
-            answer = refuse(refusal)
+            answer = refuse(Request(scope), refusal)
         await answer(scope, receive, send)
 
     return guard
 
 
-def answering_errors(app: ASGIApp, respond: Callable[[Exception], Response]) -> ASGIApp:
+def answering_errors(app: ASGIApp, respond: Callable[[Request, Exception], Response]) -> ASGIApp:
     """Starlette's own layer passes an error on to uvicorn, which would log its message."""
 
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await app(scope, receive, send)
         except Exception as error:
-            response = respond(error)
+            response = respond(Request(scope), error)
             for link in with_causes(error):
                 link.__traceback__ = None  # its frames hold the request, in a cycle
         else:

@@ -1,58 +1,10 @@
-"""Any failure, in OpenAI's error shape."""
+"""OpenAI's error shape."""
 
-import re
-from collections.abc import Mapping
-from typing import NamedTuple
-
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
-
-from skerry.api.logs import log_unexpected
-from skerry.api.refusal import Refusal
-from skerry.api.responses import RETRY_SOON
-from skerry.errors import BusyError, RequestError, SkerryError, UnavailableError
+from skerry.api.failures import Failure
 
 
-class Failure(NamedTuple):
-    status: int
-    message: str
-    param: str | None = None
-    code: str | None = None
-    headers: Mapping[str, str] | None = None
-
-    @property
-    def body(self) -> dict[str, object]:
-        kind = "invalid_request_error" if self.status < 500 else "server_error"
-        kind = "rate_limit_error" if self.status == 429 else kind
-        error = {"message": self.message, "type": kind, "param": self.param, "code": self.code}
-        return {"error": error}
-
-
-def describe(error: Exception) -> Failure:
-    """An error that was not raised on purpose is logged, and the client is told no more."""
-    match error:
-        case RequestError():
-            return Failure(400, str(error), error.param, error.code)
-        case Refusal():
-            return Failure(error.status, str(error), None, error.code, error.headers)
-        case BusyError():
-            return Failure(429, str(error), None, "queue_full", RETRY_SOON)
-        case UnavailableError():
-            return Failure(503, str(error), None, "unavailable", RETRY_SOON)
-        case ClientDisconnect():
-            return Failure(400, "the body was cut short")
-        case HTTPException(status_code=404):
-            return Failure(404, "there is no such route; the API is under /v1")
-        case HTTPException():
-            return Failure(error.status_code, error.detail.lower(), headers=error.headers)
-        case SkerryError():
-            return Failure(500, str(error))
-    log_unexpected(error)
-    return Failure(500, "the server failed; its log says where")
-
-
-def respelled(error: RequestError, spellings: Mapping[str, str]) -> RequestError:
-    """The same error, with each field named as the client named it."""
-    message = re.sub(r"\w+", lambda word: spellings.get(word[0], word[0]), str(error))
-    param = error.param and spellings.get(error.param, error.param)
-    return RequestError(message, param=param, code=error.code)
+def error_body(failure: Failure) -> dict[str, object]:
+    kind = "invalid_request_error" if failure.status < 500 else "server_error"
+    kind = "rate_limit_error" if failure.status == 429 else kind
+    error = {"message": failure.message, "type": kind, "param": failure.param, "code": failure.code}
+    return {"error": error}

@@ -5,8 +5,9 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterable, AsyncIterator
 
+from skerry.api.failures import describe
 from skerry.api.openai.choices import Choices, Json
-from skerry.api.openai.errors import describe
+from skerry.api.openai.errors import error_body
 from skerry.api.responses import server_sent_event
 from skerry.request import Delta, Event, Finish, Usage
 
@@ -57,7 +58,7 @@ async def streamed_reply(
                 case Usage() if include_usage:
                     yield server_sent_event(heading | {"choices": [], "usage": _usage(event)})
     except Exception as error:
-        yield server_sent_event(describe(error).body)
+        yield server_sent_event(error_body(describe(error)))
     else:
         yield b"data: [DONE]\n\n"
 
