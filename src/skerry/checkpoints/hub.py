@@ -1,20 +1,34 @@
-"""From MODEL, a folder or a Hub id, to a folder on this machine."""
+"""From MODEL, a path or a Hub id, to files on this machine."""
 
-import os
+import glob
 import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from huggingface_hub import constants, errors, hf_hub_download, snapshot_download
+from huggingface_hub import (
+    constants,
+    errors,
+    get_cached_repo_tree,
+    get_session,
+    hf_hub_download,
+    hf_hub_url,
+    snapshot_download,
+)
+from huggingface_hub.utils import build_hf_headers
 from huggingface_hub.utils.tqdm import disable_progress_bars, tqdm
 
-from skerry.checkpoints.hf_config import read_config
-from skerry.checkpoints.safetensors import INDEX_FILE, weight_files
+from skerry.checkpoints import local
+from skerry.checkpoints.files import ModelFiles
+from skerry.checkpoints.folder import read_config
+from skerry.checkpoints.gguf import choice
+from skerry.checkpoints.gguf.decoder import check_architecture
+from skerry.checkpoints.gguf.header import peek_architecture
+from skerry.checkpoints.safetensors import INDEX_FILE, SINGLE_FILE, weight_files
 from skerry.checkpoints.vocabulary import TOKENIZER_FILE, VOCABULARY_FILES
 from skerry.errors import ModelError
 
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?::(?P<tag>[\w./+-]+))?", re.ASCII)
 _CONFIG_FILES = [
     "config.json",
     "generation_config.json",
@@ -22,7 +36,24 @@ _CONFIG_FILES = [
     "processor_config.json",
 ]
 _SMALL_FILES = [*_CONFIG_FILES, *VOCABULARY_FILES, INDEX_FILE]
-_USE_INSTEAD = "give a folder of safetensors weights, or a Hub id such as owner/name"
+_PEEK_BYTES = 256
+
+
+class _Wanted(NamedTuple):
+    repo: str
+    tag: str | None
+    mmproj: str | None  # a path, or the name of a file in the repository
+
+
+class _GgufFiles(NamedTuple):
+    """By their names in the repository."""
+
+    parts: list[str]
+    projector: str | None
+
+    @property
+    def all(self) -> list[str]:
+        return [*self.parts, self.projector] if self.projector else self.parts
 
 
 class _ProgressBar(tqdm):
@@ -33,28 +64,112 @@ class _ProgressBar(tqdm):
         super().__init__(**options | {"disable": False, "mininterval": interval})  # type: ignore[no-untyped-call]
 
 
-def find_model(model: str) -> Path:
+def find_model(model: str, mmproj: str | None = None) -> ModelFiles:
     """Downloads what is missing. A complete copy in the cache needs no network."""
-    # Unlike Path's, these functions don't raise on an unknown user or an overlong name.
-    path = os.path.expanduser(model)  # noqa: PTH111
-    if os.path.isdir(path):  # noqa: PTH112
-        return Path(path).absolute()
-    if model.lower().endswith(".gguf") or _HUB_ID.fullmatch(model.rpartition(":")[0]):
-        raise ModelError(f"{model} names a GGUF file, which is not supported: {_USE_INSTEAD}")
-    if os.path.exists(path):  # noqa: PTH110
-        raise ModelError(f"{model} is a file: {_USE_INSTEAD}")
-    if not _HUB_ID.fullmatch(model):
-        raise ModelError(f"there is no folder {model!r}: {_USE_INSTEAD}")
+    if path := local.existing(model):
+        return local.files_at(path, local.projector_at(mmproj))
+    named = _HUB_ID.fullmatch(model)
+    if model.lower().endswith(".gguf") and not (named and named["tag"]):
+        raise ModelError(f"there is no file {model!r}")
+    if named is None:
+        raise ModelError(
+            f"there is no folder or file {model!r}: give a checkpoint's folder, a GGUF file, "
+            "or a Hub id such as owner/name or owner/name:Q4_K_M"
+        )
+    wanted = _Wanted(named["repo"], named["tag"], mmproj)
     constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
-        return _cached(model) or _download(model)
+        return _cached(wanted) or _download(wanted)
     except ModelError:
         raise
     except Exception as error:  # the client also lets its HTTP library's errors through
-        raise ModelError(_explain(model, error)) from error
+        raise ModelError(_explain(wanted.repo, error)) from error
 
 
-def _cached(repo: str) -> Path | None:
+def _cached(wanted: _Wanted) -> ModelFiles | None:
+    repo = wanted.repo
+    if not (wanted.tag or wanted.mmproj) and (folder := _cached_safetensors(repo)):
+        return ModelFiles(folder)
+    try:
+        names = [file.path for file in get_cached_repo_tree(repo)]
+        if not _means_gguf(wanted, names):
+            return None
+        needed = _gguf_files(wanted, names)
+        patterns = [glob.escape(name) for name in needed.all]
+        folder = Path(snapshot_download(repo, allow_patterns=patterns, local_files_only=True))
+    except (errors.CachedRepoTreeNotFoundError, errors.LocalEntryNotFoundError, ModelError):
+        return None
+    return _model_files(wanted, folder, needed)
+
+
+def _download(wanted: _Wanted) -> ModelFiles:
+    repo = wanted.repo
+    with disable_progress_bars():
+        # The client complains if nothing matches, and every repository has .gitattributes.
+        folder = Path(snapshot_download(repo, allow_patterns=[*_CONFIG_FILES, ".gitattributes"]))
+    try:
+        names = [file.path for file in get_cached_repo_tree(repo, revision=folder.name)]
+    except errors.CachedRepoTreeNotFoundError:  # no network, and another program's download
+        names = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
+    if _means_gguf(wanted, names):
+        return _download_gguf(wanted, folder, _gguf_files(wanted, names))
+    if any(name.rpartition("/")[2] == local.ONNX_CONFIG for name in names) and not (
+        _has_safetensors(names)
+    ):
+        raise ModelError(f"{repo} holds ONNX folders: download the one you want, and give its path")
+    _download_safetensors(repo, folder)
+    return ModelFiles(folder)
+
+
+def _has_safetensors(names: list[str]) -> bool:
+    return "config.json" in names and (INDEX_FILE in names or SINGLE_FILE in names)
+
+
+def _means_gguf(wanted: _Wanted, names: list[str]) -> bool:
+    asked = bool(wanted.tag or wanted.mmproj)
+    return asked or (bool(choice.models(names)) and not _has_safetensors(names))
+
+
+def _gguf_files(wanted: _Wanted, names: list[str]) -> _GgufFiles:
+    model = choice.model_for_tag(names, wanted.tag, wanted.repo)
+    parts = choice.parts(model)
+    if lacking := [name for name in parts if name not in names]:
+        raise ModelError(f"{wanted.repo} lacks {lacking[0]}, which is a part of the model")
+    if wanted.mmproj is None:
+        return _GgufFiles(parts, choice.projector_for(model, names, wanted.repo))
+    if wanted.mmproj in names and not local.existing(wanted.mmproj):
+        return _GgufFiles(parts, wanted.mmproj)
+    local.projector_at(wanted.mmproj)  # a mistake in it should not cost a download
+    return _GgufFiles(parts, None)
+
+
+def _model_files(wanted: _Wanted, folder: Path, files: _GgufFiles) -> ModelFiles:
+    model = folder / files.parts[0]
+    if files.projector is None:
+        return ModelFiles(model, local.projector_at(wanted.mmproj))
+    projector = folder / files.projector
+    return ModelFiles(model, projector if wanted.mmproj else local.if_supported(projector))
+
+
+def _download_gguf(wanted: _Wanted, folder: Path, files: _GgufFiles) -> ModelFiles:
+    repo, commit, first = wanted.repo, folder.name, files.parts[0]
+    if not (folder / first).exists() and (architecture := _architecture(repo, commit, first)):
+        check_architecture(architecture, f"{first} in {repo}")
+    for name in files.all:
+        hf_hub_download(repo, name, revision=commit, tqdm_class=_ProgressBar)
+    return _model_files(wanted, folder, files)
+
+
+def _architecture(repo: str, commit: str, name: str) -> str | None:
+    """From the file's first bytes, so that a model that can't run is refused before it comes."""
+    url = hf_hub_url(repo, name, revision=commit)
+    headers = build_hf_headers() | {"Range": f"bytes=0-{_PEEK_BYTES - 1}"}
+    timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
+    with get_session().stream("GET", url, headers=headers, timeout=timeout) as response:
+        return peek_architecture(next(response.iter_bytes(_PEEK_BYTES), b""))
+
+
+def _cached_safetensors(repo: str) -> Path | None:
     try:
         folder = Path(snapshot_download(repo, allow_patterns=_SMALL_FILES, local_files_only=True))
         read_config(folder)
@@ -64,13 +179,12 @@ def _cached(repo: str) -> Path | None:
     return folder if all((folder / name).exists() for name in needed) else None
 
 
-def _download(repo: str) -> Path:
+def _download_safetensors(repo: str, folder: Path) -> None:
     """Small files first, so that a model that can't run is refused before its weights come."""
+    commit = folder.name
+    _require(repo, folder / "config.json")
+    read_config(folder)
     with disable_progress_bars():
-        folder = Path(snapshot_download(repo, allow_patterns=_CONFIG_FILES))
-        commit = folder.name
-        _require(repo, folder / "config.json")
-        read_config(folder)
         snapshot_download(repo, revision=commit, allow_patterns=_SMALL_FILES)
         _require(repo, folder / TOKENIZER_FILE)
     for name in weight_files(folder):
@@ -78,7 +192,6 @@ def _download(repo: str) -> Path:
             hf_hub_download(repo, name, revision=commit, tqdm_class=_ProgressBar)
         except errors.RemoteEntryNotFoundError:
             raise _lacks(repo, name) from None
-    return folder
 
 
 def _require(repo: str, path: Path) -> None:
@@ -87,7 +200,7 @@ def _require(repo: str, path: Path) -> None:
 
 
 def _lacks(repo: str, name: str) -> ModelError:
-    return ModelError(f"{repo} has no {name}: only safetensors checkpoints are supported")
+    return ModelError(f"{repo} has no {name}: it needs safetensors weights or GGUF files")
 
 
 def _explain(repo: str, error: BaseException) -> str:

@@ -21,7 +21,7 @@ VOCABULARY_FILES = [
     "chat_template.json",
 ]
 
-_SPACE = "\u2581"  # as SentencePiece writes it
+SPACE = "\u2581"  # as SentencePiece writes it
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 # Byte-level tokens spell a visible Latin-1 byte as itself, and the rest from U+0100 on.
@@ -44,6 +44,7 @@ class Vocabulary:
     eos: int | None
     prefixes_space: bool  # a text's first word is given a space, which decoding takes off
     chat_template: str | None
+    chats_start_with_bos: bool = False  # whether or not the template writes it, as in llama.cpp
 
     def bytes_of(self, token: int) -> bytes:
         """Embedding tables are often padded with ids that have no token."""
@@ -99,7 +100,7 @@ def read_vocabulary(folder: Path) -> Vocabulary:
     if not byte_level and _is_llama_tokenizer(folder, settings):
         _prefix_spaces_as_llama_does(tokenizer, settings)
 
-    spell = _byte_level_bytes if byte_level else _sentencepiece_bytes
+    spell = byte_level_bytes if byte_level else sentencepiece_bytes
     ids = range(max(tokenizer.get_vocab().values(), default=0) + 1)
     bos, eos = (
         tokenizer.token_to_id(named[name]) if name in named else None
@@ -116,7 +117,7 @@ def read_vocabulary(folder: Path) -> Vocabulary:
         named_tokens=named,
         bos=bos if tokenizer.encode("").ids[:1] == [bos] else None,
         eos=eos,
-        prefixes_space=not byte_level and _decode(tokenizer, f"{_SPACE}a") == "a",
+        prefixes_space=not byte_level and _decode(tokenizer, f"{SPACE}a") == "a",
         chat_template=_chat_template(folder, settings),
     )
 
@@ -179,27 +180,27 @@ def _is_llama_tokenizer(folder: Path, settings: _Settings) -> bool:
 
 def _prefix_spaces_as_llama_does(tokenizer: Tokenizer, settings: _Settings) -> None:
     """Older files put a space after every control token, which only `legacy` models expect."""
-    steps = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+    steps = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
     scheme = "never"
     if settings.add_prefix_space is not False:
         scheme = "always" if settings.legacy else "first"
         steps.append(decoders.Strip(" ", left=1))
     tokenizer.normalizer = None
-    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(_SPACE, prepend_scheme=scheme, split=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(SPACE, prepend_scheme=scheme, split=False)
     tokenizer.decoder = decoders.Sequence(steps)
 
 
-def _byte_level_bytes(token: str) -> bytes:
+def byte_level_bytes(token: str) -> bytes:
     try:
         return bytes(map(_BYTE_OF_LETTER.__getitem__, token))
     except KeyError:  # an added token, spelt as it reads
         return token.encode()
 
 
-def _sentencepiece_bytes(token: str) -> bytes:
+def sentencepiece_bytes(token: str) -> bytes:
     if byte := _BYTE_TOKEN.fullmatch(token):
         return bytes.fromhex(byte[1])
-    return token.replace(_SPACE, " ").encode()
+    return token.replace(SPACE, " ").encode()
 
 
 def _chat_template(folder: Path, settings: _Settings) -> str | None:

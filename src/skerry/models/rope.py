@@ -14,6 +14,8 @@ class Rope:
         speeds = config.theta ** -(np.arange(0, head_size, 2) / head_size)
         kept = _share_kept(config, speeds)
         self._speeds = speeds * (kept + (1 - kept) / config.factor)
+        if config.divisors:
+            self._speeds /= config.divisors
         self._amplitude = config.amplitude
 
     def rotation(self, positions: Indices) -> Floats:

@@ -1,0 +1,101 @@
+"""Which of a repository's or a folder's GGUF files to run, told by their names alone."""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from skerry.checkpoints.gguf.header import PART_NAME, part_names
+from skerry.errors import ModelError
+
+_USUAL_TAGS = ("Q4_K_M", "Q8_0")  # what llama.cpp takes when no tag is given
+_PROJECTOR_TAGS = ("f16", "fp16", "bf16", "f32", "fp32", "q8_0")  # best first
+_PROJECTOR = re.compile("mmproj|projector", re.IGNORECASE)
+# Calibration data, and draft models for speculation.
+_COMPANION = re.compile(r"imatrix[^-]*$|^(?:imatrix|mtp|dflash|eagle3|dspark)-", re.IGNORECASE)
+_QUANTISATION = re.compile(
+    r"(?<![a-z0-9])(?:[it]?q_?[1-8](?:_[a-z0-9]+)*|b?fp?(?:16|32))(?![a-z0-9])", re.IGNORECASE
+)
+_MOST_LISTED = 40
+
+
+def models(names: Sequence[str]) -> list[str]:
+    """One name for each. Some are published both whole and in parts."""
+    found: dict[str, str] = {}
+    for name in sorted(_ggufs(names), key=lambda name: (len(parts(name)), name)):
+        base = PurePosixPath(name).name
+        if not _PROJECTOR.search(base) and not _COMPANION.search(base):
+            found.setdefault(_stem(name), name)
+    return sorted(found.values())
+
+
+def projectors(names: Sequence[str]) -> list[str]:
+    return sorted(name for name in _ggufs(names) if _PROJECTOR.search(PurePosixPath(name).name))
+
+
+def parts(name: str) -> list[str]:
+    path = PurePosixPath(name)
+    return [str(path.with_name(part)) for part in part_names(path.name)]
+
+
+def model_for_tag(names: Sequence[str], tag: str | None, repo: str) -> str:
+    """A tag is a quantisation, or else a file's name."""
+    candidates = models(names)
+    if not candidates:
+        raise ModelError(f"{repo} has no GGUF model files")
+    if tag is None or tag.lower() == "latest":
+        usual = (name for each in _USUAL_TAGS for name in _tagged(candidates, each))
+        return next(usual, candidates[0])
+    found = _tagged(candidates, tag)
+    if not found:
+        labels = [_label(name, candidates) for name in candidates]
+        raise ModelError(f"{repo} has no {tag} (it has: {listed(labels)})")
+    if len(found) > 1:
+        raise ModelError(
+            f"{repo} has more than one {tag}: put a file's name after the colon ({listed(found)})"
+        )
+    return found[0]
+
+
+def projector_for(model: str, names: Sequence[str], repo: str) -> str | None:
+    """From the model's folder, or the nearest above it that has any."""
+    for folder in PurePosixPath(model).parents:
+        near = [name for name in projectors(names) if PurePosixPath(name).parent == folder]
+        if len({_QUANTISATION.sub("", name).lower() for name in near}) > 1:
+            raise ModelError(
+                f"{repo} has projectors for more than one model: name one with --mmproj "
+                f"({listed(near)})"
+            )
+        if near:
+            return next((name for tag in _PROJECTOR_TAGS for name in _tagged(near, tag)), near[0])
+    return None
+
+
+def listed(names: Sequence[str]) -> str:
+    more = [f"and {len(names) - _MOST_LISTED} more"] if len(names) > _MOST_LISTED else []
+    return ", ".join([*names[:_MOST_LISTED], *more])
+
+
+def _ggufs(names: Sequence[str]) -> list[str]:
+    """macOS leaves a hidden ._ file beside each one that it copies to a foreign disk."""
+    paths = map(PurePosixPath, names)
+    return [str(path) for path in paths if path.suffix.lower() == ".gguf" and path.name[0] != "."]
+
+
+def _stem(name: str) -> str:
+    part = PART_NAME.fullmatch(name)
+    return (part["stem"] if part else re.sub(r"(?i)\.gguf$", "", name)).lower()
+
+
+def _tagged(names: Sequence[str], tag: str) -> list[str]:
+    """The closest matches. Q4_K never matches Q4_K_M, nor F16 BF16."""
+    text = re.escape(_stem(tag))
+    for pattern in (f"^{text}$", f"/{text}$", f"[-._]{text}$", f"(?:^|[-._/]){text}[-./]"):
+        if found := [name for name in names if re.search(pattern, _stem(name))]:
+            return found
+    return []
+
+
+def _label(name: str, candidates: Sequence[str]) -> str:
+    """The shortest tag that would choose this file."""
+    tags = _QUANTISATION.findall(name)[-1:]
+    return next((tag for tag in tags if _tagged(candidates, tag) == [name]), name)
