@@ -196,7 +196,6 @@ def save(model, folder):
     """Two shards in bf16. The folder names Python classes that it lacks: none is ever run."""
     folder.mkdir(parents=True, exist_ok=True)
     tensors = {name: tensor.bfloat16() for name, tensor in model.state_dict().items()}
-    tensors["tts.dvae.step"] = torch.zeros(1, dtype=torch.int64)
     shards = {
         name: f"model-0000{1 if name.startswith('llm.') else 2}-of-00002.safetensors"
         for name in tensors

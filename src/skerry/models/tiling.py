@@ -33,7 +33,8 @@ def resizing_bytes(source: Size, target: Size) -> int:
     )
     reduced = 0 if (width, height) == source else width * height
     between = max(target[0] * height, width * target[1])
-    return PIXEL_BYTES * (reduced + between + math.prod(target)) + _EDGE_BYTES * (width + height)
+    edges = width + height + sum(target)
+    return PIXEL_BYTES * (reduced + between + math.prod(target)) + _EDGE_BYTES * edges
 
 
 def digested(tile: Image.Image, settings: bytes) -> tuple[bytes, Pixels]:

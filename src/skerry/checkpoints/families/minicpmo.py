@@ -1,0 +1,168 @@
+"""The files of MiniCPM-o 2.6, and of MiniCPM-V 2.6, which is the same without audio."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import asdict, replace
+
+from skerry.checkpoints.config import ModelConfig, TowerConfig, VisionConfig
+from skerry.checkpoints.families.whisper import read_audio
+from skerry.checkpoints.hf_config import Count, Positive, activation_named, read_text_config
+from skerry.checkpoints.json_file import read_json
+from skerry.checkpoints.tensor import FileTensor
+from skerry.checkpoints.weights import renamed
+from skerry.errors import ModelError
+from skerry.request import Sampling
+
+RESAMPLER_HEAD_SIZE = 128
+
+# The model's own chat code has these, and its files don't.
+_END_TOKENS = ("<|im_end|>", "<|endoftext|>")
+_SAMPLING = {"temperature": 0.7, "top_p": 0.8, "top_k": 100, "repetition_penalty": 1.05}
+_BICUBIC = 3
+
+_Side = Annotated[int, Meta(gt=0, le=2048)]
+
+
+class MiniCpmVision(VisionConfig, frozen=True, kw_only=True):
+    piece_side: int  # every piece has about the area of this square
+    positions_side: int  # of the tower's square table
+    queries: int  # the rows that a piece becomes
+    max_slices: int = 9
+    numbers_images: bool = True
+
+
+class _Tower(Struct):
+    hidden_size: Count = 1152
+    intermediate_size: Count = 4304
+    num_hidden_layers: Count = 27
+    num_attention_heads: Count = 16
+    image_size: Count = 980
+    patch_size: _Side = 14
+    hidden_act: str = "gelu_pytorch_tanh"
+    layer_norm_eps: Positive = 1e-6
+
+
+class _Model(Struct):
+    model_type: str
+    version: float | str = "unstated"
+    vision_config: _Tower = msgspec.field(default_factory=_Tower)
+    drop_vision_last_layer: bool = True
+    query_num: Count = 64
+    init_audio: bool = True
+
+
+class _ImageProcessor(Struct):
+    slice_mode: bool = True
+    max_slice_nums: Annotated[int, Meta(gt=0, le=1024)] = 9
+    scale_resolution: _Side = 448
+    use_image_id: bool = False
+    norm_mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
+    norm_std: tuple[Positive, Positive, Positive] = (0.5, 0.5, 0.5)
+
+
+class _Token(Struct):
+    content: str
+
+
+class _Tokenizer(Struct):
+    added_tokens_decoder: dict[int, _Token] = {}
+
+
+def read_folder(folder: Path, fields: dict[str, Any]) -> ModelConfig:
+    model = msgspec.convert(fields, _Model)
+    omni = model.model_type == "minicpmo"
+    if str(model.version) != "2.6":
+        name = "MiniCPM-o" if omni else "MiniCPM-V"
+        raise ModelError(f"{name} of version {model.version} is not supported (2.6 is)")
+    text = read_text_config(folder, fields | {"model_type": "qwen2"})
+    vision = _folder_vision(model, folder)
+    _check_sizes(vision, text, folder / "config.json")
+    return replace(
+        text,
+        family="minicpmo",
+        vision=vision,
+        audio=read_audio(folder, fields) if omni and model.init_audio else None,
+        stop_tokens=_stop_tokens(folder, text),
+        sampling=_sampling(text),
+    )
+
+
+def folder_tensors(stored: dict[str, FileTensor], config: ModelConfig) -> dict[str, FileTensor]:
+    assert config.vision
+    prefixes = {
+        "llm.model.": "decoder.",
+        "llm.": "decoder.",
+        f"vpm.encoder.layers.{config.vision.tower.layers}.": None,  # under drop_vision_last_layer
+        "vpm.": "vision.",
+        "resampler.": "connector.",
+        "apm.": "audio." if config.audio else None,
+        "audio_projection_layer.": "audio_connector." if config.audio else None,
+        "tts.": None,
+    }
+    tensors = renamed(stored, prefixes)
+    # The resampler's matrices become ordinary linear layers, as they are in a GGUF projector.
+    if projection := tensors.pop("connector.proj", None):
+        tensors["connector.proj.weight"] = projection.transposed()
+    for end in ("weight", "bias"):
+        stacked = tensors.pop(f"connector.attn.in_proj_{end}", None)
+        if stacked and stacked.shape:
+            cuts = [stacked.shape[0] * third // 3 for third in range(4)]
+            for name, start, stop in zip("qkv", cuts, cuts[1:], strict=False):
+                tensors[f"connector.attn.{name}_proj.{end}"] = stacked.row_range(start, stop)
+    return tensors
+
+
+def _folder_vision(model: _Model, folder: Path) -> MiniCpmVision:
+    tower, path = model.vision_config, folder / "preprocessor_config.json"
+    images = read_json(path, _ImageProcessor)
+    if not images.slice_mode:
+        raise ModelError(f"{path} turns slice_mode off, which is not supported")
+    mean, std = images.norm_mean, images.norm_std
+    return MiniCpmVision(
+        tower=TowerConfig(
+            width=tower.hidden_size,
+            mlp_width=tower.intermediate_size,
+            layers=tower.num_hidden_layers - model.drop_vision_last_layer,
+            heads=tower.num_attention_heads,
+            norm_eps=tower.layer_norm_eps,
+            activation=activation_named(tower.hidden_act),
+        ),
+        patch_size=tower.patch_size,
+        mean=(mean[0] * 255, mean[1] * 255, mean[2] * 255),
+        std=(std[0] * 255, std[1] * 255, std[2] * 255),
+        resample=_BICUBIC,
+        piece_side=images.scale_resolution,
+        positions_side=tower.image_size // tower.patch_size,
+        queries=model.query_num,
+        max_slices=images.max_slice_nums,
+        numbers_images=images.use_image_id,
+    )
+
+
+def _check_sizes(vision: MiniCpmVision, text: ModelConfig, path: Path) -> None:
+    if vision.tower.width % vision.tower.heads or not vision.positions_side:
+        raise ModelError(f"{path} is inconsistent: the vision tower's sizes don't divide")
+    if text.decoder.width % RESAMPLER_HEAD_SIZE:
+        raise ModelError(
+            f"{path} is inconsistent: a width of {text.decoder.width} does not divide into "
+            f"the resampler's heads of {RESAMPLER_HEAD_SIZE}"
+        )
+
+
+def _stop_tokens(folder: Path, text: ModelConfig) -> tuple[int, ...]:
+    tokenizer = read_json(folder / "tokenizer_config.json", _Tokenizer, required=False)
+    named = {
+        token
+        for token, added in tokenizer.added_tokens_decoder.items()
+        if added.content in _END_TOKENS and 0 <= token < text.decoder.vocab_size
+    }
+    return tuple(sorted(named.union(text.stop_tokens)))
+
+
+def _sampling(text: ModelConfig) -> Sampling:
+    stated = asdict(text.sampling)
+    unstated = {name: value for name, value in _SAMPLING.items() if stated[name] is None}
+    return replace(text.sampling, **unstated)
