@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 
 import skerry
 from skerry.media.images import decode_image
-from skerry.python_api.images import to_image
+from skerry.python_api.media import to_image
 from support.pictures import data_url, saved
 from support.real import TEXT_MODEL, model_folder, photo
 from support.server import one_tile_model, wait_until

@@ -1,4 +1,4 @@
-"""Skerry: a local inference server for models that read text and images."""
+"""Skerry: a local inference server for models that read text, images and audio."""
 
 from importlib import import_module
 

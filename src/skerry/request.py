@@ -53,6 +53,10 @@ class Sampling(Struct, frozen=True, kw_only=True):
     min_tokens: int | None = None
     ignore_eos: bool = False
     top_logprobs: int | None = None  # None: no logprobs; 0: only the chosen token's
+    # llama.cpp's ways.
+    temperature_last: bool = False  # top_p and min_p go by the odds at a temperature of 1
+    penalty_window: int | None = None  # all three penalties count this many of the last tokens
+    ban_eos: bool = False  # where ignore_eos lets it be drawn, and goes on
 
 
 class Request(Struct, frozen=True):
@@ -67,6 +71,7 @@ class Request(Struct, frozen=True):
 
 
 class Logprob(Struct, frozen=True):
+    id: int
     token: bytes  # not always whole UTF-8
     logprob: float
     top: tuple["Logprob", ...] = ()
@@ -83,6 +88,7 @@ class Delta(Struct, frozen=True):
 class Finish(Struct, frozen=True):
     choice: int
     reason: FinishReason
+    stop: str | None = None  # the stop string that was found
 
 
 class Usage(Struct, frozen=True):
@@ -146,6 +152,13 @@ class Prompt(Struct, frozen=True):
     spans: tuple[Span, ...] = ()  # in order
     media: dict[bytes, Media] = {}  # by span digest
 
+    def text_tokens(self) -> list[int]:
+        """Those that no span covers."""
+        starts = (0, *(span.end for span in self.spans))
+        ends = (*(span.offset for span in self.spans), len(self.tokens))
+        runs = (self.tokens[start:end] for start, end in zip(starts, ends, strict=True))
+        return [token for run in runs for token in run]
+
 
 class SamplerSettings(Struct, frozen=True, kw_only=True):
     """Sampling with every default filled in and every range checked."""
@@ -163,6 +176,8 @@ class SamplerSettings(Struct, frozen=True, kw_only=True):
     min_tokens: int = 0  # stop tokens can't be drawn until this many tokens are out
     stop_tokens: tuple[int, ...] = ()
     top_logprobs: int | None = None
+    temperature_last: bool = False
+    penalty_window: int | None = None
 
 
 class Submission(Struct, frozen=True):

@@ -16,13 +16,22 @@ from skerry.chat.model import ChatModel
 from skerry.media.sources import MediaPolicy
 from skerry.options import ModelOptions
 from support.real import TEXT_MODEL, model_folder
-from support.server import serving, wait_until
+from support.server import one_tile_model, serving, wait_until
 
 
 @pytest.fixture(scope="package")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("text")
     with serving(folder, model_folder(TEXT_MODEL), "-c", 512) as served:
+        yield served
+        assert "Traceback" not in served.log
+
+
+@pytest.fixture(scope="package")
+def vision_server(tmp_path_factory):
+    folder = one_tile_model(tmp_path_factory.mktemp("vision"))
+    flags = ["-c", 256, "-a", "seer", "-np", 3, "-ngl", 99]
+    with serving(folder, "-m", folder, *flags) as served:
         yield served
         assert "Traceback" not in served.log
 

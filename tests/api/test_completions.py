@@ -58,7 +58,7 @@ def test_a_stream_adds_up_to_the_whole_reply(server):
 
 
 def test_half_characters_and_impossible_tokens_fit_in_json():
-    halves = [Logprob(b"\xc3", -math.inf), Logprob(b"\xa9", -1.0), Logprob(b"!", -2.0)]
+    halves = [Logprob(0, b"\xc3", -math.inf), Logprob(1, b"\xa9", -1.0), Logprob(2, b"!", -2.0)]
 
     def shaped(choices):
         return json.loads(json_response(choices.whole(0, "é!", halves, "stop")).body)["logprobs"]

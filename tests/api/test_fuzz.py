@@ -1,5 +1,6 @@
 """schemathesis, on an OpenAPI document made from the types that the server decodes."""
 
+import re
 from collections import Counter
 
 import msgspec
@@ -10,11 +11,21 @@ from hypothesis import HealthCheck, given, settings
 from PIL import Image
 from schemathesis import GenerationMode
 
+from skerry.api.llamacpp import text as llamacpp
+from skerry.api.llamacpp.bodies import CompletionFields
+from skerry.api.llamacpp.unsupported import NEUTRAL
 from skerry.api.openai.bodies import ChatBody, CompletionBody, Unsupported
 from support.pictures import data_url, saved
-from support.server import one_tile_model, serving
 
-BODIES = {"/v1/chat/completions": ChatBody, "/v1/completions": CompletionBody}
+BODIES = {
+    "/v1/chat/completions": ChatBody,
+    "/v1/completions": CompletionBody,
+    "/completion": CompletionFields,
+    "/tokenize": llamacpp.TokenizeBody,
+    "/detokenize": llamacpp.DetokenizeBody,
+    "/apply-template": llamacpp.TemplateBody,
+}
+MEDIA_FIELDS = ("image_url", "input_audio", "image_data", "multimodal_data")
 PICTURE = data_url(saved(Image.new("RGB", (3, 2), "red")))
 RANGES = {
     "temperature": (0, 2),
@@ -31,6 +42,10 @@ RANGES = {
     "min_tokens": (0, 2),
     "top_logprobs": (0, 20),
     "logprobs": (0, 20),
+    "n_probs": (0, 20),
+    "n_predict": (0, 3),
+    "repeat_penalty": (1e-300, 10),
+    "repeat_last_n": (-1, 2**31 - 1),
 }
 
 
@@ -62,9 +77,10 @@ def document(*, in_range):
 
 def narrow(types):
     """The types alone give bodies that are nearly all refused before the engine."""
-    for body in (types["ChatBody"], types["CompletionBody"]):
-        fields = body["properties"]
-        for name in Unsupported.__struct_fields__:
+    refused = dict.fromkeys(("ChatBody", "CompletionBody"), Unsupported.__struct_fields__)
+    for kind, names in (refused | {"CompletionFields": [*NEUTRAL, "image_data"]}).items():
+        body, fields = types[kind], types[kind]["properties"]
+        for name in names:
             del fields[name]
         for name in RANGES.keys() & fields.keys():
             low, high = RANGES[name]
@@ -83,6 +99,16 @@ def narrow(types):
     types["ChatMessage"] = closed({"role": role, "content": {"anyOf": [text, parts]}}, "role")
     types["ChatBody"]["properties"]["messages"] |= {"minItems": 1, "maxItems": 3}
     types["CompletionBody"]["properties"]["prompt"] = text
+    tokens = {"type": "array", "items": {"enum": [0, 2, 130, 49000]}, "minItems": 1, "maxItems": 3}
+    mixed = tokens | {"items": {"anyOf": [tokens["items"], text]}}
+    media = {"const": {"prompt_string": "a<__media__>", "multimodal_data": [PICTURE]}}
+    several = tokens | {"items": {"anyOf": [text, tokens, media]}}
+    types["CompletionFields"]["properties"]["prompt"] = {"anyOf": [text, mixed, media, several]}
+    types["TokenizeBody"]["properties"]["content"] = {"anyOf": [text, mixed]}
+    types["DetokenizeBody"] = closed({"tokens": tokens})
+    types["TemplateBody"] = closed(
+        {"messages": types["ChatBody"]["properties"]["messages"]}, "messages"
+    )
 
 
 def closed(fields, *required):
@@ -94,33 +120,26 @@ def closed(fields, *required):
     }
 
 
-def inline(value, is_image=False):
-    """Every string under an image_url becomes a data URL, so the server has nothing to fetch."""
+def inline(value, is_media=False):
+    """Every string that names media becomes a data URL, so the server has nothing to fetch."""
     match value:
         case dict():
             return {
-                key: inline(each, is_image or key == "image_url") for key, each in value.items()
+                key: inline(each, is_media or key in MEDIA_FIELDS) for key, each in value.items()
             }
         case list():
-            return [inline(each, is_image) for each in value]
-        case str() if is_image and not value.startswith("data:"):
+            return [inline(each, is_media) for each in value]
+        case str() if is_media and not value.startswith("data:"):
             return f"data:{value}"
         case bytes():  # meant not to be JSON, and so not searched
-            return value.replace(b"image_url", b"")
+            return re.sub("|".join(MEDIA_FIELDS).encode(), b"", value)
     return value
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder = one_tile_model(tmp_path_factory.mktemp("fuzz"))
-    with serving(folder, folder, "-c", 256) as served:
-        yield served
-        assert "Traceback" not in served.log
 
 
 @pytest.mark.parametrize("examples", [25, pytest.param(500, marks=pytest.mark.verify)])
 @pytest.mark.parametrize("kind", ["in range", "well typed", "ill typed"])
-def test_no_request_gets_a_5xx(server, kind, examples):
+def test_no_request_gets_a_5xx(vision_server, kind, examples):
+    server = vision_server
     schema = schemathesis.openapi.from_dict(document(in_range=kind == "in range"))
     mode = GenerationMode.NEGATIVE if kind == "ill typed" else GenerationMode.POSITIVE
     statuses = {path: Counter() for path in schema}
@@ -131,6 +150,8 @@ def test_no_request_gets_a_5xx(server, kind, examples):
         case.body = inline(case.body)
         if isinstance(case.body, dict) and case.body.get("max_tokens") is None:
             case.body["max_tokens"] = 2  # for speed
+        if isinstance(case.body, dict) and case.body.get("n_predict") is None:
+            case.body["n_predict"] = 2
         response = case.call(base_url=server.url, session=session, allow_redirects=False)
         assert response.status_code < 500, response.text
         assert b'"type":"server_error"' not in response.content  # a stream's way to say 500
@@ -142,5 +163,6 @@ def test_no_request_gets_a_5xx(server, kind, examples):
             seeded(given(operation.as_strategy(mode))(send))()
     print(kind, statuses)
     for path in BODIES:
-        assert statuses[path][200 if kind == "in range" else 400] > examples / 4
+        if kind != "well typed" or "tokenize" not in path:  # for those, that is mostly in range
+            assert statuses[path][200 if kind == "in range" else 400] > examples / 4
     assert "skerry_worker_restarts_total 0.0" in server.http.get("/metrics").text

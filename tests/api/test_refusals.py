@@ -99,7 +99,8 @@ def test_a_wrong_message(server, message, field):
     ("part", "field"),
     [
         ({"text": "Hi"}, "type"),
-        ({"type": "input_audio", "input_audio": {}}, "type"),
+        ({"type": "input_audio", "input_audio": {}}, "input_audio.data"),
+        ({"type": "file", "file": {}}, "type"),
         ({"type": "hologram" * 1000}, "type"),
         ({"type": "text"}, "text"),
         ({"type": "image_url"}, "image_url"),

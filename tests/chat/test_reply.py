@@ -73,14 +73,14 @@ def test_a_stop_string_cancels_its_choice_and_shows_nowhere():
     reply, cancelled = start(sampled("one two three four five"), stops=["wo three"])
     events = read(reply)
     assert deltas(events) == [("one", [b"one"]), (" t", [])]
-    assert events[-2:] == [Finish(0, "stop"), Usage(40, 0, 3)]
+    assert events[-2:] == [Finish(0, "stop", "wo three"), Usage(40, 0, 3)]
     assert cancelled == [0]
 
 
 def test_a_stop_string_in_the_last_token_is_a_stop():
     events = read(start(sampled("one two", "length"), stops=[" two"])[0])
     assert deltas(events) == [("one", [b"one"])]
-    assert events[-2] == Finish(0, "stop")
+    assert events[-2] == Finish(0, "stop", " two")
 
 
 def test_the_bytes_of_a_character_go_out_together_or_not_at_all():
@@ -101,7 +101,7 @@ def test_choices_end_apart_and_share_one_usage():
         (1, " f"),
     ]
     assert [e for e in events if not isinstance(e, Delta)] == [
-        Finish(0, "stop"),
+        Finish(0, "stop", " b"),
         Finish(1, "length"),
         Usage(40, 16, 5),
     ]

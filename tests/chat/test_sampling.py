@@ -20,7 +20,10 @@ FIELDS = {
     "repetition_penalty": ([0.01, 10], [0, 10.1, NAN]),
     "presence_penalty": ([-2, 2], [-2.1, 2.1, NAN]),
     "frequency_penalty": ([-2, 2], [-2.1, math.inf, NAN]),
-    "logit_bias": ([{0: -100, VOCAB - 1: 100}], [{-1: 0}, {VOCAB: 0}, {0: 101}, {0: NAN}]),
+    "logit_bias": (
+        [{0: -100, VOCAB - 1: 100, 1: -math.inf}],
+        [{-1: 0}, {VOCAB: 0}, {0: 101}, {0: NAN}],
+    ),
     "n": ([1, 128], [0, 129]),
     "top_logprobs": ([0, 20], [-1, 21]),
     "max_tokens": ([1, 10**30], [0]),
@@ -90,3 +93,5 @@ def test_seeds_are_unsigned_and_random_by_default():
 def test_stop_tokens_are_the_configs_and_the_tokenizers():
     assert resolve().stop_tokens == (2, 7)
     assert resolve(ignore_eos=True).stop_tokens == ()
+    banned = resolve(ban_eos=True)
+    assert (banned.stop_tokens, banned.min_tokens) == ((2, 7), 100)

@@ -23,7 +23,8 @@ def test_text_ends_where_the_first_stop_string_begins(pieces, stops):
     text = "".join(pieces)
     starts = [text.index(stop) for stop in stops if stop in text]
     assert shown == text[: min(starts, default=None)]
-    assert stop_filter.stopped == bool(starts)
+    found = [stop for stop in stops if text.startswith(stop, len(shown))]
+    assert stop_filter.stopped == min(found, key=len, default=None)
 
 
 def test_a_match_stops_at_once():

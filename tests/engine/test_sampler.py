@@ -10,15 +10,15 @@ from msgspec.structs import replace
 
 from skerry.backends.cpu._kernels import Context, supported_isas
 from skerry.engine.sampler import Sampler
-from skerry.request import Prompt
+from skerry.request import Prompt, Span
 from support.engines import submission
 from support.tensors import normal
 
 KERNELS = Context(supported_isas()[0], 1)
 
 
-def sampler(prompt=(0,), output=(), choice=0, **settings):
-    made = submission(0, Prompt(list(prompt)), **{"max_tokens": 10**6} | settings)
+def sampler(prompt=(0,), output=(), choice=0, spans=(), **settings):
+    made = submission(0, Prompt(list(prompt), spans), **{"max_tokens": 10**6} | settings)
     return Sampler(
         KERNELS, replace(made, outputs={choice: list(output)}), choice, np.array(prompt, np.int32)
     )
@@ -59,6 +59,38 @@ def test_distribution_equals_transformers(isa, seed, vocab, temperature, top_k, 
     assert not counts[expected == 0].any()
 
 
+@settings(max_examples=25)
+@given(
+    seed=st.integers(0, 2**32),
+    vocab=st.sampled_from([1, 7, 301]),
+    temperature=st.sampled_from([0.3, 2.0]),
+    top_k=st.sampled_from([0, 1, 5, 40]),
+    top_p=st.sampled_from([1.0, 0.95, 0.5, 0.0]),
+    min_p=st.sampled_from([0.0, 0.05, 1.0]),
+)
+def test_temperature_last_equals_transformers_in_that_order(seed, vocab, **filters):
+    logits = normal(np.random.default_rng(seed), vocab, scale=3)
+    scores = torch.tensor(logits, dtype=torch.float64)[None]
+    for warper in (
+        transformers.TopKLogitsWarper(filters["top_k"] or vocab),
+        transformers.TopPLogitsWarper(filters["top_p"]),
+        transformers.MinPLogitsWarper(filters["min_p"]),
+        transformers.TemperatureLogitsWarper(filters["temperature"]),
+    ):
+        scores = warper(None, scores)
+    expected, count = scores.softmax(-1)[0].numpy(), 300
+    evenly = sampler(temperature_last=True, **filters)
+    evenly._uniform = ((i + 0.5) / count for i in range(count)).__next__
+    counts = np.bincount(draws(evenly, logits, count), minlength=vocab)
+    assert np.abs(counts - expected * count).max() <= 1.001
+    assert not counts[expected == 0].any()
+
+
+def test_banning_every_token_is_no_crash():
+    banned = sampler(temperature_last=True, top_p=0.9, logit_bias={0: -np.inf, 1: -np.inf})
+    assert draws(banned, [1.0, 2.0], 1) == [0]
+
+
 @pytest.mark.parametrize("isa", supported_isas())
 @pytest.mark.parametrize("uniform", [0.0, 1 - 2**-53])
 @pytest.mark.parametrize("temperature", [0.0, 1e-30, 1e-5, 2.0])
@@ -94,6 +126,15 @@ def test_presence_counts_once_and_frequency_each_time_and_neither_the_prompt():
     assert draws(sampler([0], temperature=0, frequency_penalty=2.0), logits, 5) == [0, 1, 0, 2, 1]
 
 
+@pytest.mark.parametrize("penalty", ["repetition_penalty", "presence_penalty", "frequency_penalty"])
+def test_a_window_counts_the_last_text_tokens_of_prompt_and_output(penalty):
+    logits, options = [1.9, 1.6, 1.3, 1.0], {"temperature": 0, penalty: 2.0}
+    image = {"prompt": [1, 0, 3, 3], "spans": (Span(2, 2, b"", 1),)}
+    assert draws(sampler(**image, penalty_window=2, **options), logits, 4) == [2, 1, 0, 2]
+    assert draws(sampler(**image, penalty_window=1, **options), logits, 4) == [1, 0, 1, 0]
+    assert draws(sampler(**image, penalty_window=0, **options), logits, 4) == [0, 0, 0, 0]
+
+
 def test_min_tokens_holds_back_the_stop_token():
     held = sampler(temperature=0, min_tokens=2, stop_tokens=(1,))
     drawn = [held.draw(np.array([1, 9, 0], np.float32), 0) for _ in range(3)]
@@ -115,8 +156,10 @@ def test_draws_are_uniform_and_keyed_by_seed_and_choice():
     assert draws(sampler(seed=1, choice=1), flat, 50) != first[:50]
 
 
-def test_a_choice_submitted_again_goes_on_as_it_would_have():
+@pytest.mark.parametrize("window", [None, 5, 30])
+def test_a_choice_submitted_again_goes_on_as_it_would_have(window):
     logits = normal(np.random.default_rng(2), 12)
     options = {"seed": 3, "repetition_penalty": 1.3, "frequency_penalty": 0.5, "top_p": 0.9}
+    options |= {"penalty_window": window, "temperature_last": bool(window), "temperature": 0.7}
     whole = draws(sampler([1, 2], **options), logits, 40)
     assert draws(sampler([1, 2], whole[:17], **options), logits, 23) == whole[17:]

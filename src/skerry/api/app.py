@@ -9,6 +9,8 @@ from starlette.types import ASGIApp
 
 from skerry.api import access
 from skerry.api.failures import describe
+from skerry.api.llamacpp import routes as llamacpp
+from skerry.api.llamacpp.errors import error_body as llamacpp_error
 from skerry.api.metrics import Metrics
 from skerry.api.middleware import answering_errors, guarded, lingering
 from skerry.api.openai import routes as openai
@@ -62,6 +64,7 @@ def _routes(registry: Registry, settings: Settings, metrics: Metrics) -> FastAPI
     app.add_route("/health", health)
     app.add_route("/metrics", metrics.report)
     openai.add_routes(app, registry, settings, metrics)
+    llamacpp.add_routes(app, registry, metrics)
     app.add_exception_handler(HTTPException, no_route)
     app.add_middleware(answering_errors, _error_response)
     return app
@@ -69,4 +72,5 @@ def _routes(registry: Registry, settings: Settings, metrics: Metrics) -> FastAPI
 
 def _error_response(request: Request, error: Exception) -> Response:
     failure = describe(error)
-    return json_response(openai_error(failure), failure.status, failure.headers)
+    shape = llamacpp_error if request.scope["path"] in llamacpp.PATHS else openai_error
+    return json_response(shape(failure), failure.status, failure.headers)

@@ -1,5 +1,7 @@
 """The engine's tokens, as the events that every door reads."""
 
+import time
+from array import array
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
@@ -24,6 +26,8 @@ class Reply:
         on_end: Callable[[], None] | None = None,
     ) -> None:
         self.trimmed_messages = trimmed_messages
+        self.outputs = {index: array("i") for index in ticket.submission.outputs}  # read so far
+        self.first_token_time = 0.0  # by time.perf_counter
         self._ticket = ticket
         self._on_end = on_end
         self._prompt_tokens = len(ticket.submission.prompt.tokens)
@@ -34,6 +38,15 @@ class Reply:
         self._cached_tokens = self._prompt_tokens
         self._completion_tokens = 0
         self._events: deque[Event] = deque()
+
+    @property
+    def usage(self) -> Usage:
+        """So far."""
+        counts = self._prompt_tokens, self._cached_tokens, self._completion_tokens
+        return Usage(*counts, self.trimmed_messages)
+
+    def prompt_text_tokens(self) -> list[int]:
+        return self._ticket.submission.prompt.text_tokens()
 
     def __aiter__(self) -> "Reply":
         return self
@@ -59,6 +72,8 @@ class Reply:
             on_end()
 
     def _take(self, sampled: Sampled) -> None:
+        self.first_token_time = self.first_token_time or time.perf_counter()
+        self.outputs[sampled.choice].append(sampled.token)
         self._completion_tokens += 1
         self._cached_tokens = min(self._cached_tokens, sampled.cached_tokens)
         for event in self._unfinished[sampled.choice].events(sampled):
@@ -67,8 +82,7 @@ class Reply:
                 self._ticket.end_choice(event.choice)
                 del self._unfinished[event.choice]
         if not self._unfinished:
-            counts = self._prompt_tokens, self._cached_tokens, self._completion_tokens
-            self._events.append(Usage(*counts, self.trimmed_messages))
+            self._events.append(self.usage)
 
 
 class _Choice:
@@ -95,14 +109,15 @@ class _Choice:
         if text or logprobs:
             yield Delta(sampled.choice, text, tuple(logprobs))
         if reason := "stop" if self._filter.stopped else sampled.finish:
-            yield Finish(sampled.choice, reason)
+            yield Finish(sampled.choice, reason, self._filter.stopped)
 
     def _decode(self, sampled: Sampled) -> str:
         text = self._detokenizer.push(sampled.token)
         self._decoded += len(text)
         if sampled.logprob is not None:
             bytes_of = self._vocabulary.bytes_of
-            top = tuple(Logprob(bytes_of(token), logprob) for token, logprob in sampled.top)
+            top = tuple(Logprob(token, bytes_of(token), logprob) for token, logprob in sampled.top)
+            chosen = Logprob(sampled.token, bytes_of(sampled.token), sampled.logprob, top)
             end = self._decoded + self._detokenizer.mid_character
-            self._held.append((end, Logprob(bytes_of(sampled.token), sampled.logprob, top)))
+            self._held.append((end, chosen))
         return text

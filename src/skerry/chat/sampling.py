@@ -1,5 +1,6 @@
 """What the caller asked for and the checkpoint's defaults, made into the sampler's settings."""
 
+import math
 import secrets
 from typing import NoReturn, TypeVar
 
@@ -9,6 +10,7 @@ from skerry.request import Request, SamplerSettings, Sampling
 
 MAX_STOPS = 64
 MAX_STOP_LENGTH = 1000  # characters
+MAX_BIAS = 100
 
 _RANGES = {
     "temperature": (0, 2),
@@ -38,8 +40,8 @@ def check_sampling(asked: Sampling, vocab_size: int) -> None:
     for token, bias in asked.logit_bias.items():
         if not 0 <= token < vocab_size:
             _refuse("logit_bias", f"names token {token}, but ids run from 0 to {vocab_size - 1}")
-        if not -100 <= bias <= 100:
-            _refuse("logit_bias", f"values must be between -100 and 100, not {bias}")
+        if not (abs(bias) <= MAX_BIAS or bias == -math.inf):
+            _refuse("logit_bias", f"values must be between -{MAX_BIAS} and {MAX_BIAS}, not {bias}")
     if len(asked.stop) > MAX_STOPS:
         _refuse("stop", f"may hold at most {MAX_STOPS} strings, not {len(asked.stop)}")
     for stop in asked.stop:
@@ -57,7 +59,8 @@ def sampler_settings(
     max_tokens = min(asked.max_tokens or room, room)
     if asked.max_tokens is None and (asked.min_tokens or 0) > room:
         _refuse("min_tokens", f"is {asked.min_tokens}, but the window has room for {room} tokens")
-    answers_user = not isinstance(request.prompt, str) and request.prompt[-1].role == "user"
+    answers_user = isinstance(request.prompt, tuple) and request.prompt[-1].role == "user"
+    min_tokens = _first(asked.min_tokens, otherwise=int(answers_user))
     top_k = _first(asked.top_k, defaults.top_k, otherwise=0)
     stop_tokens = set(config.stop_tokens)
     if eos is not None and eos < vocab_size:
@@ -75,9 +78,11 @@ def sampler_settings(
         presence_penalty=asked.presence_penalty or 0.0,
         frequency_penalty=asked.frequency_penalty or 0.0,
         logit_bias=asked.logit_bias,
-        min_tokens=min(_first(asked.min_tokens, otherwise=int(answers_user)), max_tokens),
+        min_tokens=max_tokens if asked.ban_eos else min(min_tokens, max_tokens),
         stop_tokens=() if asked.ignore_eos else tuple(sorted(stop_tokens)),
         top_logprobs=asked.top_logprobs,
+        temperature_last=asked.temperature_last,
+        penalty_window=asked.penalty_window,
     )
 
 

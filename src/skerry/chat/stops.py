@@ -27,11 +27,11 @@ class StopFilter:
 
     def __init__(self, stops: Sequence[StopString]) -> None:
         self.released = 0  # characters let through
-        self.stopped = False
+        self.stopped: str | None = None  # by this string
         self._stops = stops
         self._matched = [0] * len(stops)
         self._held = ""
-        self._match: int | None = None  # where the earliest whole match begins
+        self._match: tuple[int, int, str] | None = None  # the earliest, as start, end and text
 
     def push(self, text: str) -> str:
         start = self.released + len(self._held)
@@ -40,10 +40,9 @@ class StopFilter:
             matched = self._matched[index]
             for end, character in enumerate(text, start + 1):
                 matched = stop.advance(matched, character)
-                if matched == len(stop.text) and (
-                    self._match is None or end - matched < self._match
-                ):
-                    self._match = end - matched
+                if matched == len(stop.text):
+                    match = end - matched, end, stop.text
+                    self._match = min(self._match or match, match)
             self._matched[index] = matched
         return self._release(start + len(text) - max(self._matched, default=0))
 
@@ -52,8 +51,8 @@ class StopFilter:
         return self._release(self.released + len(self._held))
 
     def _release(self, end: int) -> str:
-        if self._match is not None and self._match <= end:
-            self.stopped, end = True, self._match
+        if self._match and self._match[0] <= end:
+            end, _, self.stopped = self._match
         count = end - self.released
         text, self._held = self._held[:count], self._held[count:]
         self.released = end

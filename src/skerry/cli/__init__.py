@@ -18,7 +18,7 @@ def main() -> None:
     # Pillow remarks on odd files, which are then either read or refused with a reason.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     app = typer.Typer(
-        help="Run models that read text and images, on this machine.",
+        help="Run models that read text, images and audio, on this machine.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,

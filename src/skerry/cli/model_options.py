@@ -1,12 +1,59 @@
 """The arguments of every command that loads a model."""
 
+import inspect
 import os
-from typing import Annotated
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Annotated, Any, cast, get_args
 
 import typer
 
 from skerry.errors import ModelError
-from skerry.options import Device, Quantize, parse_size
+from skerry.options import DEVICES, ModelOptions, Quantize, parse_size
+
+_MODEL = "a Hub id (owner/name[:quant]), a folder or a GGUF file"
+_DEVICES = ("auto", "cpu", "torch:cpu", "cuda[:N]", "dml[:N]")
+_QUANTIZE = get_args(Quantize)
+_NO_LAYERS = "-ngl has no effect: a model runs on the CPU, or from ONNX wholly on its --device."
+
+
+@dataclass(frozen=True)
+class ChosenModel:
+    source: str
+    name: str  # what clients see
+    options: ModelOptions
+    notes: tuple[str, ...]
+
+
+def with_model_options(command: Callable[..., None]) -> Callable[..., None]:
+    """For a command whose first parameter is a ChosenModel: typer sees its options instead."""
+    shared = inspect.signature(_choose).parameters
+    _, *own = inspect.signature(command).parameters.values()
+
+    @wraps(command)
+    def with_options(**given: Any) -> None:
+        chosen = _choose(**{name: given.pop(name) for name in shared})
+        command(chosen, **given)
+
+    parameters = [*own, *shared.values()]
+    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_options
+
+
+def count_or(default: int) -> Callable[[str], int | None]:
+    """Reads a count, or the number with which llama.cpp asks for the default."""
+
+    def parse(text: str) -> int | None:
+        if text.strip() == str(default):
+            return None
+        if not text.strip().isdecimal() or int(text) < 1:
+            raise typer.BadParameter(f"{text!r} is not a count from 1 up, or {default}")
+        return int(text)
+
+    return parse
 
 
 def _size(text: str) -> int:
@@ -16,55 +63,175 @@ def _size(text: str) -> int:
         raise typer.BadParameter(str(error)) from None
 
 
-ModelArgument = Annotated[
-    str | None,
-    typer.Argument(metavar="MODEL", help="A Hub id (owner/name) or a folder."),
-]
-ModelOption = Annotated[
-    str | None,
-    typer.Option("-m", metavar="MODEL", help="The same, as an option.  [env var: SKERRY_MODEL]"),
-]
-CtxSizeOption = Annotated[
-    int | None,
-    typer.Option(
-        "-c",
-        "--ctx-size",
-        envvar="SKERRY_CTX_SIZE",
-        min=1,
-        metavar="N",
-        help="The most tokens in one request, reply included. By default, the model's own.",
-    ),
-]
-ThreadsOption = Annotated[
-    int | None,
-    typer.Option(
-        "-t",
-        "--threads",
-        envvar="SKERRY_THREADS",
-        min=1,
-        metavar="N",
-        help="Threads for the model. By default, one for each core.",
-    ),
-]
-MemoryLimitOption = Annotated[
-    int | None,
-    typer.Option(
-        envvar="SKERRY_MEMORY_LIMIT",
-        parser=_size,
-        metavar="SIZE",
-        help="The most memory to use, such as 6GB. By default, what is free.",
-    ),
-]
-QuantizeOption = Annotated[
-    Quantize, typer.Option(envvar="SKERRY_QUANTIZE", help="How weights are held in memory.")
-]
-DeviceOption = Annotated[Device, typer.Option(envvar="SKERRY_DEVICE", help="What runs the model.")]
+def _quantize(text: str) -> str:
+    """mistral.rs spells q4_k as Q4K."""
+    choices: dict[str, str] = {choice.replace("_", ""): choice for choice in _QUANTIZE}
+    if choice := choices.get(text.lower().replace("_", "")):
+        return choice
+    raise typer.BadParameter(f"{text!r} is not one of {', '.join(_QUANTIZE)}")
 
 
-def chosen_model(argument: str | None, option: str | None) -> str:
-    if argument and option:
-        raise typer.BadParameter("give MODEL or -m MODEL, not both")
-    # Read here, so that either form on the command line wins over the environment.
-    if model := argument or option or os.environ.get("SKERRY_MODEL"):
-        return model
-    raise typer.BadParameter("give a MODEL: a Hub id (owner/name) or a folder")
+def _device(text: str) -> str:
+    if not re.fullmatch(DEVICES, text):
+        raise typer.BadParameter(f"{text!r} is not one of {', '.join(_DEVICES)}")
+    return text
+
+
+def _layers(text: str) -> str:
+    if text not in ("all", "auto") and not text.removeprefix("-").isdecimal():
+        raise typer.BadParameter(f"{text!r} is not a number, all or auto")
+    return text
+
+
+def _choose(
+    model: Annotated[
+        str | None, typer.Argument(metavar="MODEL", help=f"What to load: {_MODEL}.")
+    ] = None,
+    model_option: Annotated[
+        str | None,
+        typer.Option(
+            "-m",
+            "--model",
+            metavar="MODEL",
+            help="The same, as an option.  [env var: SKERRY_MODEL]",
+        ),
+    ] = None,
+    hf_repo: Annotated[
+        str | None,
+        typer.Option(
+            "-hf",
+            "--hf-repo",
+            metavar="MODEL",
+            help="The same, as llama.cpp names a Hub id.  [env var: SKERRY_HF_REPO]",
+        ),
+    ] = None,
+    mmproj: Annotated[
+        str | None,
+        typer.Option(
+            "-mm",
+            "--mmproj",
+            envvar="SKERRY_MMPROJ",
+            metavar="FILE",
+            help="The projector that lets a GGUF model read images.",
+        ),
+    ] = None,
+    chat_template: Annotated[
+        str | None,
+        typer.Option(
+            "--chat-template",
+            "--chat-template-file",
+            envvar=["SKERRY_CHAT_TEMPLATE", "SKERRY_CHAT_TEMPLATE_FILE"],
+            metavar="FILE",
+            help="A Jinja chat template, in place of the model's.",
+        ),
+    ] = None,
+    alias: Annotated[
+        str,
+        typer.Option(
+            "-a",
+            "--alias",
+            envvar="SKERRY_ALIAS",
+            metavar="NAME",
+            show_default=False,
+            help="The model's name in replies. By default, MODEL.",
+        ),
+    ] = "",
+    ctx_size: Annotated[
+        int | None,
+        typer.Option(
+            "-c",
+            "--ctx-size",
+            envvar="SKERRY_CTX_SIZE",
+            parser=count_or(0),
+            metavar="N",
+            help="The most tokens in one request, reply included. By default, the model's own.",
+        ),
+    ] = None,
+    threads: Annotated[
+        int | None,
+        typer.Option(
+            "-t",
+            "--threads",
+            envvar="SKERRY_THREADS",
+            parser=count_or(-1),
+            metavar="N",
+            help="Threads for the model. By default, one for each core.",
+        ),
+    ] = None,
+    parallel: Annotated[
+        int | None,
+        typer.Option(
+            "-np",
+            "--parallel",
+            envvar="SKERRY_PARALLEL",
+            parser=count_or(-1),
+            metavar="N",
+            help="The most replies to compute at once. It does not divide -c.",
+        ),
+    ] = None,
+    memory_limit: Annotated[
+        int | None,
+        typer.Option(
+            envvar="SKERRY_MEMORY_LIMIT",
+            parser=_size,
+            metavar="SIZE",
+            help="The most memory to use, such as 6GB. By default, what is free.",
+        ),
+    ] = None,
+    quantize: Annotated[
+        str,
+        typer.Option(
+            "--quantize",
+            "--isq",
+            envvar=["SKERRY_QUANTIZE", "SKERRY_ISQ"],
+            parser=_quantize,
+            metavar="|".join(_QUANTIZE),
+            help="How weights are held in memory.",
+        ),
+    ] = "auto",
+    device: Annotated[
+        str,
+        typer.Option(
+            envvar="SKERRY_DEVICE",
+            parser=_device,
+            metavar="|".join(_DEVICES),
+            help="What runs the model. cuda and dml are for ONNX folders.",
+        ),
+    ] = "auto",
+    gpu_layers: Annotated[
+        str | None,
+        typer.Option(
+            "-ngl",
+            "--n-gpu-layers",
+            "--gpu-layers",
+            envvar=["SKERRY_N_GPU_LAYERS", "SKERRY_GPU_LAYERS"],
+            parser=_layers,
+            metavar="N|all|auto",
+            help="Accepted for llama.cpp's scripts, with no effect.",
+        ),
+    ] = None,
+) -> ChosenModel:
+    source = _source(model, model_option, hf_repo)
+    options = ModelOptions(
+        mmproj=mmproj,
+        chat_template=chat_template,
+        ctx_size=ctx_size,
+        threads=threads,
+        parallel=parallel,
+        memory_limit=memory_limit,
+        quantize=cast(Quantize, quantize),
+        device=device,
+    )
+    name = alias.partition(",")[0].strip()  # llama.cpp takes a list, but any name reaches ours
+    return ChosenModel(source, name or source, options, (_NO_LAYERS,) if gpu_layers else ())
+
+
+def _source(*forms: str | None) -> str:
+    given = [form for form in forms if form]
+    if len(given) > 1:
+        raise typer.BadParameter(f"give one model, not both {given[0]} and {given[1]}")
+    # Read here, so that any form on the command line wins over the environment.
+    for source in (*given, os.environ.get("SKERRY_MODEL"), os.environ.get("SKERRY_HF_REPO")):
+        if source:
+            return source
+    raise typer.BadParameter(f"give a MODEL: {_MODEL}")

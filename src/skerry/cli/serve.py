@@ -11,17 +11,16 @@ import typer
 
 from skerry.api.addresses import host_name, origin_of
 from skerry.api.settings import Settings
-from skerry.cli import model_options as shared
+from skerry.cli.model_options import ChosenModel, with_model_options
 from skerry.cli.output import note
 from skerry.errors import SkerryError
-from skerry.options import ModelOptions
 
 _KEY_VARIABLE = "SKERRY_API_KEY"
 
 
+@with_model_options
 def serve(
-    model: shared.ModelArgument = None,
-    model_option: shared.ModelOption = None,
+    chosen: ChosenModel,
     host: Annotated[
         str, typer.Option(envvar="SKERRY_HOST", metavar="ADDRESS", help="Where to listen.")
     ] = "127.0.0.1",
@@ -60,7 +59,7 @@ def serve(
         typer.Option(
             "--allow-private-urls",
             envvar="SKERRY_ALLOW_PRIVATE_URLS",
-            help="Fetch images from private and loopback addresses too.",
+            help="Fetch images and audio from private and loopback addresses too.",
         ),
     ] = False,
     media_root: Annotated[
@@ -70,7 +69,7 @@ def serve(
             exists=True,
             file_okay=False,
             metavar="DIR",
-            help="Let requests name image files under this folder.",
+            help="Let requests name image and audio files under this folder.",
         ),
     ] = None,
     overflow: Annotated[
@@ -80,21 +79,8 @@ def serve(
             help="Refuse a chat that is longer than the window, or drop its oldest turns.",
         ),
     ] = "error",
-    ctx_size: shared.CtxSizeOption = None,
-    threads: shared.ThreadsOption = None,
-    memory_limit: shared.MemoryLimitOption = None,
-    quantize: shared.QuantizeOption = "auto",
-    device: shared.DeviceOption = "auto",
 ) -> None:
-    """Serve a model over an OpenAI-compatible HTTP API."""
-    name = shared.chosen_model(model, model_option)
-    options = ModelOptions(
-        ctx_size=ctx_size,
-        threads=threads,
-        memory_limit=memory_limit,
-        quantize=quantize,
-        device=device,
-    )
+    """Serve a model over HTTP, with OpenAI's API and llama.cpp's."""
     key = _checked_key(api_key)
     hosts = tuple(map(_checked_host, allow_host or ()))
     origins = tuple(map(_checked_origin, allow_origin or ()))
@@ -106,7 +92,7 @@ def serve(
             origins=origins,
             trim=overflow == "trim",
         )
-        asyncio.run(_serve(listener, name, options, settings, allow_private_urls, media_root))
+        asyncio.run(_serve(listener, chosen, settings, allow_private_urls, media_root))
 
 
 def _checked_key(key: str | None) -> str | None:
@@ -134,8 +120,7 @@ def _checked_origin(given: str) -> str:
 
 async def _serve(
     listener: socket.socket,
-    name: str,
-    options: ModelOptions,
+    chosen: ChosenModel,
     settings: Settings,
     allow_private_urls: bool,
     media_root: Path | None,
@@ -147,7 +132,10 @@ async def _serve(
     from skerry.media.sources import MediaPolicy
 
     media = MediaPolicy(allow_private_urls=allow_private_urls, media_root=media_root)
-    model = await ChatModel.start(name, options, media)
+    model = await ChatModel.start(chosen.source, chosen.options, media)
+    model.name = chosen.name
+    for line in (*chosen.notes, *model.supervisor.plan.notes):
+        note(line)
 
     def announce() -> None:
         url = _url(listener)

@@ -4,20 +4,22 @@ import importlib
 import sys
 from contextlib import suppress
 
-from skerry.cli.conversation import Conversation, read_image
+from skerry.cli.conversation import Conversation, read_audio, read_image
 from skerry.cli.output import note, report
 from skerry.errors import RequestError
-from skerry.request import Image
+from skerry.request import Audio, Image
 
 _PROMPT = ">>> "
 
 
-def chat(conversation: Conversation, images: list[Image]) -> None:
-    """`images` go with the first message."""
+def chat(conversation: Conversation, media: list[Image | Audio]) -> None:
+    """`media` go with the first message."""
     with suppress(ImportError):
         importlib.import_module("readline")  # gives input() editing and history, where it exists
     if conversation.reads_images:
         note("/image FILE_OR_URL attaches an image to your next message.")
+    if conversation.reads_audio:
+        note("/audio FILE_OR_URL attaches a clip to your next message.")
     note("/clear starts over, and /exit leaves. Ctrl-C stops a reply.")
     while True:
         try:
@@ -27,15 +29,19 @@ def chat(conversation: Conversation, images: list[Image]) -> None:
                     return
                 case ["/clear"]:
                     conversation.clear()
-                    images = []
+                    media = []
                 case ["/image", *_] if not conversation.reads_images:
                     raise RequestError("this model doesn't read images")
-                case ["/image"]:
-                    raise RequestError("/image needs a file or URL after it")
+                case ["/audio", *_] if not conversation.reads_audio:
+                    raise RequestError("this model doesn't read audio")
+                case ["/image" | "/audio"]:
+                    raise RequestError(f"{line} needs a file or URL after it")
                 case ["/image", reference]:
-                    images.append(read_image(_unquoted(reference)))
+                    media.append(read_image(_unquoted(reference)))
+                case ["/audio", reference]:
+                    media.append(read_audio(_unquoted(reference)))
                 case [_, *_]:
-                    attached, images = images, []
+                    attached, media = media, []
                     conversation.ask(line, attached)
         except RequestError as error:
             report(error)

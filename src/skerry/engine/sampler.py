@@ -2,6 +2,7 @@
 
 import hashlib
 import struct
+from array import array
 from collections import Counter
 
 import numpy as np
@@ -25,19 +26,24 @@ class Sampler:
         self._drawn = len(submission.outputs[choice])
         self._counts = Counter(submission.outputs[choice])
         self._prompt_tokens = prompt_tokens
+        self._recent = array("i")
+        if window := settings.penalty_window:
+            self._recent.extend(
+                (submission.prompt.text_tokens() + submission.outputs[choice])[-window:]
+            )
         self._biased = np.fromiter(settings.logit_bias, np.intp)
         self._biases = np.fromiter(settings.logit_bias.values(), np.float32)
 
     def draw(self, logits: Floats, cached_tokens: int) -> Sampled:
         settings, kernels = self._settings, self._kernels
-        token = kernels.sample(
-            self._adjusted(logits),
-            settings.temperature,
-            min(settings.top_k, len(logits)),
-            settings.top_p,
-            settings.min_p,
-            self._uniform(),
-        )
+        adjusted = self._adjusted(logits)
+        filters = min(settings.top_k, len(logits)), settings.top_p, settings.min_p
+        if settings.temperature_last and settings.temperature:
+            filters = _count_kept(adjusted, *filters), 1.0, 0.0
+        token = kernels.sample(adjusted, settings.temperature, *filters, self._uniform())
+        if settings.penalty_window:
+            self._recent.append(token)
+            del self._recent[: -settings.penalty_window]
         self._counts[token] += 1
         self._drawn += 1
         drawn = (self._request, self._choice, token, cached_tokens, self._finish(token))
@@ -49,22 +55,34 @@ class Sampler:
         return Sampled(*drawn, float(logits[token]) - total, top)
 
     def _adjusted(self, raw: Floats) -> Floats:
-        """The repetition penalty counts the prompt too, as in transformers; OpenAI's two don't."""
         settings = self._settings
         logits = raw.copy()
+        if settings.penalty_window is None:
+            self._penalise_all(logits)
+            logits[self._biased] += self._biases
+        else:
+            logits[self._biased] += self._biases
+            self._penalise_recent(logits)
+        if self._drawn < settings.min_tokens:
+            logits[list(settings.stop_tokens)] = -np.inf
+        return logits
+
+    def _penalise_all(self, logits: Floats) -> None:
+        """The repetition penalty counts the prompt too, as in transformers; OpenAI's two don't."""
+        settings = self._settings
         if settings.repetition_penalty != 1:
             seen = np.concatenate([self._prompt_tokens, np.fromiter(self._counts, np.int32)])
-            penalty = max(settings.repetition_penalty, 1e-30)  # any less overflows float32
-            logits[seen] = np.where(raw[seen] > 0, raw[seen] / penalty, raw[seen] * penalty)
+            logits[seen] = _divided(logits[seen], settings.repetition_penalty)
         if settings.presence_penalty or settings.frequency_penalty:
             counts = np.fromiter(self._counts.values(), np.float32)
             penalties = settings.presence_penalty + settings.frequency_penalty * counts
             logits[np.fromiter(self._counts, np.intp)] -= penalties
-        if settings.logit_bias:
-            logits[self._biased] += self._biases
-        if self._drawn < settings.min_tokens:
-            logits[list(settings.stop_tokens)] = -np.inf
-        return logits
+
+    def _penalise_recent(self, logits: Floats) -> None:
+        settings = self._settings
+        seen, counts = np.unique(np.array(self._recent, np.int32), return_counts=True)
+        penalties = settings.presence_penalty + settings.frequency_penalty * counts
+        logits[seen] = _divided(logits[seen], settings.repetition_penalty) - penalties
 
     def _uniform(self) -> float:
         """Counter-based, so a choice that is submitted again goes on exactly as it would have."""
@@ -76,3 +94,21 @@ class Sampler:
         if token in self._settings.stop_tokens:
             return "stop"
         return "length" if self._drawn >= self._settings.max_tokens else None
+
+
+def _divided(logits: Floats, penalty: float) -> Floats:
+    penalty = max(penalty, 1e-30)  # any less overflows float32
+    return np.where(logits > 0, logits / penalty, logits * penalty)
+
+
+def _count_kept(logits: Floats, top_k: int, top_p: float, min_p: float) -> int:
+    """How many of the likeliest tokens the filters keep at a temperature of 1. 0 is all."""
+    if top_p == 1 and not min_p:
+        return top_k
+    likeliest = np.sort(np.partition(logits, -top_k)[-top_k:])[::-1]
+    if not np.isfinite(likeliest[0]):
+        return 1
+    weights = np.exp(likeliest - likeliest[0], dtype=np.float64)
+    totals = np.cumsum(weights)
+    nucleus = np.searchsorted(totals, top_p * totals[-1]) + 1
+    return int(min(nucleus, np.count_nonzero(weights >= min_p)))

@@ -42,6 +42,8 @@ class BlockingModel:
             raise
         self._model = outcome
         self.reads_images = outcome.reads_images
+        self.reads_audio = getattr(outcome, "reads_audio", False)
+        self.notes = outcome.supervisor.plan.notes
 
     def events(self, request: Request) -> Generator[Event, None, None]:
         """Closing the generator cancels the request."""

@@ -1,10 +1,10 @@
 """The public Python API."""
 
 import os
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 from msgspec import Struct
 
@@ -13,10 +13,21 @@ from skerry.api.openai.messages import ChatMessage, Truncation, to_messages
 from skerry.errors import ModelError, RequestError
 from skerry.options import Device, ModelOptions, Quantize, parse_size
 from skerry.python_api.blocking import BlockingModel
-from skerry.python_api.images import ImageLike, to_image
-from skerry.request import Delta, Finish, FinishReason, Message, Request, Sampling, Usage
+from skerry.python_api.media import AudioLike, ImageLike, to_audio, to_image
+from skerry.request import (
+    Audio,
+    Delta,
+    Finish,
+    FinishReason,
+    Image,
+    Message,
+    Request,
+    Sampling,
+    Usage,
+)
 
 Conversation = str | Sequence[Mapping[str, Any]]
+T = TypeVar("T")
 
 
 class SamplingArguments(TypedDict, total=False):
@@ -46,13 +57,15 @@ class Reply:
 class Model:
     """A model in a worker process of its own. Calls from several threads are batched together.
 
-    `model` is a Hub id or a folder. Use it in a `with` block, or call `close`.
+    `model` is a Hub id, a folder or a GGUF file. Use it in a `with` block, or call `close`.
     """
 
     def __init__(
         self,
         model: str | os.PathLike[str],
         *,
+        mmproj: str | os.PathLike[str] | None = None,
+        chat_template: str | os.PathLike[str] | None = None,
         ctx_size: int | None = None,
         threads: int | None = None,
         memory_limit: int | str | None = None,
@@ -60,6 +73,8 @@ class Model:
         device: Device = "auto",
     ) -> None:
         given = {
+            "mmproj": _as_text(mmproj),
+            "chat_template": _as_text(chat_template),
             "ctx_size": ctx_size,
             "threads": threads,
             "memory_limit": None if memory_limit is None else parse_size(str(memory_limit)),
@@ -80,16 +95,17 @@ class Model:
         prompt: Conversation,
         *,
         images: Iterable[ImageLike] = (),
+        audio: Iterable[AudioLike] = (),
         system: str | None = None,
         truncation: Truncation = "disabled",
         **sampling: Unpack[SamplingArguments],
     ) -> Reply:
         """Answers a question, or a list of OpenAI-style messages.
 
-        `images` go at the start of the last user message, and `system` before every message.
+        `images` and `audio` go at the start of the last user message, and `system` before all.
         With `truncation` "auto", the oldest turns go if the conversation is too long.
         """
-        request = _request(prompt, images, system, truncation, sampling)
+        request = _request(prompt, images, audio, system, truncation, sampling)
         with closing(self._model.events(request)) as arriving:
             *deltas, finish, usage = arriving
         assert isinstance(finish, Finish) and isinstance(usage, Usage)
@@ -101,12 +117,13 @@ class Model:
         prompt: Conversation,
         *,
         images: Iterable[ImageLike] = (),
+        audio: Iterable[AudioLike] = (),
         system: str | None = None,
         truncation: Truncation = "disabled",
         **sampling: Unpack[SamplingArguments],
     ) -> Generator[str, None, None]:
         """Like `chat`, but gives the text as it is made. Closing the iterator stops the reply."""
-        request = _request(prompt, images, system, truncation, sampling)
+        request = _request(prompt, images, audio, system, truncation, sampling)
         with closing(self._model.events(request)) as arriving:
             for event in arriving:
                 if isinstance(event, Delta) and event.text:
@@ -123,6 +140,10 @@ class Model:
         self.close()
 
 
+def _as_text(path: object) -> object:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+
 class _Arguments(Struct):
     messages: list[ChatMessage]
     system: str | None
@@ -132,6 +153,7 @@ class _Arguments(Struct):
 def _request(
     prompt: Conversation,
     images: Iterable[ImageLike],
+    audio: Iterable[AudioLike],
     system: str | None,
     truncation: Truncation,
     sampling: SamplingArguments,
@@ -139,19 +161,25 @@ def _request(
     given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     checked = convert({"messages": given, "system": system, "truncation": truncation}, _Arguments)
     messages = list(to_messages(checked.messages))
-    _attach(images, messages)
+    _attach(audio, to_audio, "audio", messages)
+    _attach(images, to_image, "images", messages)
     if checked.system is not None:
         messages.insert(0, Message("system", (checked.system,)))
     return Request(tuple(messages), _sampling(sampling), trim=checked.truncation == "auto")
 
 
-def _attach(images: Iterable[ImageLike], messages: list[Message]) -> None:
-    if isinstance(images, str | bytes) or not isinstance(images, Iterable):
-        raise RequestError("images must be a list, even of one image", param="images")
-    if parts := [to_image(image, number) for number, image in enumerate(images, 1)]:
+def _attach(
+    given: Iterable[T],
+    to_part: Callable[[T, int], Image | Audio],
+    name: str,
+    messages: list[Message],
+) -> None:
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise RequestError(f"{name} must be a list, even of one", param=name)
+    if parts := [to_part(each, number) for number, each in enumerate(given, 1)]:
         users = [index for index, message in enumerate(messages) if message.role == "user"]
         if not users:
-            raise RequestError("images need a user message to go in", param="images")
+            raise RequestError(f"{name} must have a user message to go in", param=name)
         messages[users[-1]] = Message("user", (*parts, *messages[users[-1]].parts))
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from skerry.errors import RequestError
-from skerry.request import Image, Message
+from skerry.request import Audio, Image, Message
 
 Truncation = Literal["auto", "disabled"]
 
@@ -14,11 +14,16 @@ class ImageUrl(Struct):
     url: str
 
 
+class InputAudio(Struct):
+    data: str  # its `format` is not read, since the content says
+
+
 class Part(Struct):
     type: str
     text: str | None = None
     refusal: str | None = None
     image_url: ImageUrl | str | None = None
+    input_audio: InputAudio | None = None
 
 
 class ChatMessage(Struct):
@@ -53,12 +58,14 @@ def _to_message(message: ChatMessage, field: str) -> Message:
     return Message(role, tuple(parts))
 
 
-def _to_part(part: Part, field: str) -> str | Image:
-    if part.type not in ("text", "refusal", "image_url"):
+def _to_part(part: Part, field: str) -> str | Image | Audio:
+    if part.type not in ("text", "refusal", "image_url", "input_audio"):
         raise unsupported(f"{field}.type", f"{field}.type {part.type[:40]!r}")
-    value: ImageUrl | str | None = getattr(part, part.type)
+    value: ImageUrl | InputAudio | str | None = getattr(part, part.type)
     if value is None:
         raise RequestError(f"{field}.{part.type} is required", param=f"{field}.{part.type}")
+    if isinstance(value, InputAudio):
+        return Audio(value.data)
     if isinstance(value, ImageUrl):
         return Image(value.url)
     return Image(value) if part.type == "image_url" else value

@@ -1,4 +1,4 @@
-"""The images that a Python program has, as the request type takes them."""
+"""The images and clips that a Python program has, as the request type takes them."""
 
 import os
 from io import BytesIO
@@ -8,8 +8,9 @@ import PIL.Image
 from PIL.ExifTags import Base
 
 from skerry.errors import RequestError
-from skerry.request import Image
+from skerry.request import Audio, Image
 
+AudioLike = str | os.PathLike[str] | bytes
 ImageLike = str | os.PathLike[str] | bytes | PIL.Image.Image
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
@@ -32,6 +33,18 @@ def to_image(image: ImageLike, number: int) -> Image:
     raise RequestError(
         f"image {number} must be a path, a URL, bytes or a PIL image, not {type(image).__name__}",
         param="images",
+    )
+
+
+def to_audio(clip: AudioLike, number: int) -> Audio:
+    match clip:
+        case str() | bytes():
+            return Audio(clip)
+        case os.PathLike():
+            return Audio(Path(clip))
+    raise RequestError(
+        f"audio {number} must be a path, a URL or a file's bytes, not {type(clip).__name__}",
+        param="audio",
     )
 
 
