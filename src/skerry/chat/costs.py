@@ -1,5 +1,8 @@
 """The bytes that text takes in the front. tests/chat/test_costs.py holds these to measurements."""
 
+from collections.abc import Iterable
+
+from skerry.models.media import Layout
 from skerry.request import Sampling
 
 BODY_COPIES = 4  # raw, parsed and decoded forms
@@ -21,8 +24,19 @@ def tokenising(text_bytes: int, tokens: int) -> int:
     return 120 * text_bytes + 600 * tokens
 
 
+def laying_out(layout: Layout) -> int:
+    """What an image or a clip adds to tokenising. Its text is mostly control tokens."""
+    texts = [part for part in layout.parts if isinstance(part, str)]
+    return tokenising(sum(map(len, texts)), len(layout.parts) + len(texts))
+
+
+def most_bytes(texts: Iterable[str]) -> int:
+    """In UTF-8, without reading them."""
+    return sum(len(text) if text.isascii() else 4 * len(text) for text in texts)
+
+
 def reply(asked: Sampling, prompt_tokens: int, max_tokens: int) -> int:
-    """What a request holds, apart from tiles, until its reply ends."""
+    """What a request holds, apart from its media, until its reply ends."""
     settings = _STOP_CHARACTER * sum(map(len, asked.stop)) + _BIAS * len(asked.logit_bias)
     output = asked.n * _CHOICE + max_tokens * output_step(asked)
     return settings + (PROMPT_TOKEN + asked.n * _WORKER_TOKEN) * prompt_tokens + output

@@ -1,112 +1,112 @@
 """From text or messages to token ids. It all runs on a thread, on input of a checked size."""
 
-import bisect
-import itertools
-import re
-from array import array
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
-from skerry.chat import images
-from skerry.chat.template import ChatTemplate
+from skerry.chat import limits
+from skerry.chat.attachments import NOUNS, Attachment, Kind
+from skerry.chat.media_files import MediaFile
+from skerry.chat.outline import GAP, Outline
+from skerry.chat.renderer import Renderer
+from skerry.chat.senses import Senses
 from skerry.chat.tokenizer import PromptTokenizer
 from skerry.checkpoints.vocabulary import Vocabulary
 from skerry.errors import ModelError, RequestError
-from skerry.models.processor import Processor
-from skerry.request import Message
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
+from skerry.request import Message, RawPrompt
 
 
 class PromptEncoder:
-    """Its ids come packed, since a request may wait a long time for memory for its reply."""
-
     def __init__(
-        self, vocabulary: Vocabulary, vocab_size: int, processor: Processor | None
+        self, vocabulary: Vocabulary, vocab_size: int, senses: Senses, template_path: str | None
     ) -> None:
-        self.tokenizer = PromptTokenizer(vocabulary)
-        self.processor = processor
-        marker = processor.marker if processor else ""
-        if marker and marker not in self.tokenizer.control_ids:
-            raise ModelError(f"the tokenizer has no special token {marker} to stand for an image")
-        source = vocabulary.chat_template
-        self.template = ChatTemplate(source, vocabulary.named_tokens, marker) if source else None
-        self._vocabulary = vocabulary
-        self._vocab_size = vocab_size
+        self.vocabulary = vocabulary
+        self.vocab_size = vocab_size
+        self.senses = senses
+        self.tokenizer = PromptTokenizer(vocabulary, list(senses.processors.values()))
+        self._fillers = {kind: self._filler_id(kind) for kind in senses.processors}
+        self._renderer = Renderer(vocabulary, self.tokenizer, senses, template_path)
+        self.template = self._renderer.template
+        # transformers leaves BOS to a text model's template, but its processors add one.
+        added = senses.processors or vocabulary.chats_start_with_bos
+        self._chat_bos = vocabulary.bos if added else None
 
-    def raw(self, text: str) -> Sequence[int]:
-        if not text:
-            raise RequestError("the prompt is empty", param="prompt")
-        _check_unicode(text, "the prompt", "prompt")
-        return array("i", self._with_bos(self._encode(text, "prompt")))
+    def raw(self, prompt: RawPrompt, files: Sequence[MediaFile]) -> Outline:
+        """As in llama.cpp, each part is tokenised alone, and no BOS goes before a first id."""
+        outline = Outline()
+        media = self._laid_out(outline, files)
+        for part in prompt.parts:
+            if isinstance(part, int):
+                limits.check_token(part, self.vocab_size, "prompt")
+                outline.ids.append(part)
+            elif isinstance(part, str):
+                limits.check_unicode(part, "the prompt", "prompt")
+                outline.ids.extend(self._encode(part, "prompt"))
+            else:
+                outline.ids.extend(self._encode(next(media), "prompt"))
+        bos = self.vocabulary.bos
+        opens_with_id = bool(prompt.parts) and isinstance(prompt.parts[0], int)
+        if bos is not None and not opens_with_id and bos not in outline.ids[:1]:
+            outline.ids.insert(0, bos)
+        return _not_empty(outline, "prompt")
 
     def chat(
-        self, numbered: Mapping[int, Message], files: Sequence[images.ImageFile]
-    ) -> Sequence[int]:
-        """With one marker for each tile. Messages are keyed by their place in the request."""
-        processor = self.processor
-        if processor:
-            marker = processor.marker
-            numbered = {key: images.place_at_markers(m, marker) for key, m in numbered.items()}
-        messages = [self._shielded(each, position) for position, each in numbered.items()]
-        text = self._render(messages)
-        if processor is None:  # a text model's template writes its own BOS, if it wants one
-            return array("i", self._encode(text, "messages"))
+        self, numbered: Mapping[int, Message], files: Sequence[MediaFile]
+    ) -> tuple[Outline, list[MediaFile]]:
+        """Also gives the files in the prompt's order. Messages are keyed by their place."""
+        texts, order = self._renderer.render(numbered, [file.attachment for file in files])
+        files = [files[index] for index in order]
+        outline = Outline()
+        media = self._laid_out(outline, files)
+        text = "".join(before + next(media, "") for before in texts)
+        outline.ids.extend(self._encode(text, "messages"))
+        _not_empty(outline, "messages")
+        if self._chat_bos is not None and self._first_visible(outline.ids) != self._chat_bos:
+            outline.ids.insert(0, self._chat_bos)
+        return outline, files
 
-        if (placed := text.count(processor.marker)) != len(files):
-            if placed > len(files):
-                fault = f"places {placed} images, but the messages hold {len(files)}"
-            else:
-                fault = f"leaves out {files[self._first_lost(messages, processor)].name}"
-            raise RequestError(f"the model's chat template {fault}", param="messages")
-        layouts = [processor.layout(*file.header.size) for file in files]
-        pieces = zip(text.split(processor.marker), [*layouts, ""], strict=True)
-        text = "".join(itertools.chain.from_iterable(pieces))
-        return array("i", self._with_bos(self._encode(text, "messages")))
+    def chat_text(
+        self, messages: Sequence[Message], attachments: Sequence[Attachment], media_marker: str
+    ) -> str:
+        """Without a BOS that a raw prompt would get anyway."""
+        texts, _ = self._renderer.render(dict(enumerate(messages, 1)), attachments)
+        if self._chat_bos is not None:
+            texts[0] = texts[0].removeprefix(self.vocabulary.bytes_of(self._chat_bos).decode())
+        return media_marker.join(map(self.tokenizer.unshield, texts))
 
-    def _shielded(self, message: Message, position: int) -> Message:
-        parts = list(message.parts)
-        for index, part in enumerate(parts):
-            if isinstance(part, str):
-                _check_unicode(part, f"message {position}", "messages")
-                parts[index] = self.tokenizer.shield(part)
-        return Message(message.role, tuple(parts))
+    def _laid_out(self, outline: Outline, files: Sequence[MediaFile]) -> Iterator[str]:
+        """Each file's text, as it is added to the outline."""
+        earlier: Counter[Kind] = Counter()
+        for file in files:
+            kind = file.attachment.kind
+            gap = self.tokenizer.gaps[self.senses.processors[kind].filler]
+            yield outline.add(file.content.layout(earlier[kind]), self._fillers[kind], gap)
+            earlier[kind] += 1
 
-    def _render(self, messages: Sequence[Message]) -> str:
-        if self.template is None:
-            raise RequestError(
-                "this model has no chat template, so it can only continue a raw prompt",
-                param="messages",
+    def _filler_id(self, kind: Kind) -> int:
+        """Its embedding is never read, so 0 will do. The tokens around a run must be real."""
+        closing = self.senses.typical[kind].parts[-1]
+        if isinstance(closing, str) and not self.tokenizer.opens_with_added_token(closing):
+            cause = ", so the projector belongs to another model" if self.senses.gguf else ""
+            raise ModelError(
+                f"the model's tokenizer has no token {closing!r} to end an {NOUNS[kind]}{cause}"
             )
-        try:
-            return self.template.render(messages)
-        except RequestError as error:  # it may quote a message
-            raise RequestError(self.tokenizer.unshield(str(error)), param=error.param) from None
-
-    def _first_lost(self, messages: Sequence[Message], processor: Processor) -> int:
-        def loses_one_up_to(index: int) -> bool:
-            text = self._render(images.with_first_images(messages, index + 1))
-            return text.count(processor.marker) <= index
-
-        count = len(images.attachments_of(messages))
-        return bisect.bisect_left(range(count), True, key=loses_one_up_to)
+        filler = self.tokenizer.id_of(self.senses.processors[kind].filler)
+        return filler if filler is not None and filler < self.vocab_size else 0
 
     def _encode(self, text: str, param: str) -> list[int]:
         tokens = self.tokenizer.encode(text)
-        if not tokens:
-            raise RequestError("the prompt comes to no tokens", param=param)
-        if (highest := max(tokens)) >= self._vocab_size:
-            spelling = self._vocabulary.bytes_of(highest).decode(errors="replace")
+        if (highest := max(tokens, default=0)) >= self.vocab_size:
+            spelling = self.vocabulary.bytes_of(highest).decode(errors="replace")
             raise RequestError(f"the model has no embedding for token {spelling!r}", param=param)
         return tokens
 
-    def _with_bos(self, tokens: list[int]) -> list[int]:
-        bos = self._vocabulary.bos
-        return tokens if bos is None or tokens[0] == bos else [bos, *tokens]
+    def _first_visible(self, ids: Sequence[int]) -> int | None:
+        """A template that was saved with a blank first line still writes its own BOS."""
+        spell = self.vocabulary.bytes_of
+        return next((token for token in ids if token == GAP or not spell(token).isspace()), None)
 
 
-def _check_unicode(text: str, name: str, param: str) -> None:
-    if found := _SURROGATE.search(text):
-        raise RequestError(
-            f"{name} is not valid Unicode: it holds the lone surrogate U+{ord(found[0]):X}",
-            param=param,
-        )
+def _not_empty(outline: Outline, param: str) -> Outline:
+    if not outline.ids:
+        raise RequestError("the prompt comes to no tokens", param=param)
+    return outline

@@ -1,16 +1,21 @@
-"""How large a prompt may be. Each check reads only lengths."""
+"""What a prompt may hold, and how much."""
 
+import re
 from collections.abc import Sequence
 
+from skerry.chat.attachments import NOUNS, Attachment, Kind
 from skerry.errors import RequestError
-from skerry.request import Message
+from skerry.request import Audio, Image, Message
 
 MAX_CHARACTERS = 4_000_000  # before trimming
 MAX_PARTS = 10_000  # before trimming; a message is at least one
-MAX_IMAGES = 500  # after trimming
+MAX_ATTACHMENTS = 500  # of each kind, after trimming
+MAX_TOKENS = 4_000_000  # to turn back into text
 
 TOO_LONG = "context_length_exceeded"
-TOO_MANY_IMAGES = "too_many_images"
+TOO_MANY: dict[Kind, str] = {Image: "too_many_images", Audio: "too_many_audio_clips"}
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def check_parts(messages: Sequence[Message]) -> None:
@@ -23,6 +28,14 @@ def check_parts(messages: Sequence[Message]) -> None:
         )
 
 
+def check_raw_parts(count: int) -> None:
+    if count > MAX_PARTS:
+        raise RequestError(
+            f"the prompt is over the limit of {MAX_PARTS} texts, images and audio clips",
+            param="prompt",
+        )
+
+
 def check_characters(count: int, param: str) -> None:
     if count > MAX_CHARACTERS:
         raise RequestError(
@@ -30,12 +43,36 @@ def check_characters(count: int, param: str) -> None:
         )
 
 
-def check_images(count: int) -> None:
-    if count > MAX_IMAGES:
+def check_attachments(attachments: Sequence[Attachment], param: str) -> None:
+    for kind, code in TOO_MANY.items():
+        if (count := sum(each.kind is kind for each in attachments)) > MAX_ATTACHMENTS:
+            raise RequestError(
+                f"the request has {count} {NOUNS[kind]}s, over the limit of {MAX_ATTACHMENTS}",
+                param=param,
+                code=code,
+            )
+
+
+def check_token_count(count: int) -> None:
+    if count > MAX_TOKENS:
         raise RequestError(
-            f"the request has {count} images, over the limit of {MAX_IMAGES}",
-            param="messages",
-            code=TOO_MANY_IMAGES,
+            f"the request has {count} tokens, over the limit of {MAX_TOKENS}", param="tokens"
+        )
+
+
+def check_token(token: int, vocab_size: int, param: str) -> None:
+    if not 0 <= token < vocab_size:
+        raise RequestError(
+            f"token {token} is not in the model's vocabulary, whose ids are 0 to {vocab_size - 1}",
+            param=param,
+        )
+
+
+def check_unicode(text: str, name: str, param: str) -> None:
+    if found := _SURROGATE.search(text):
+        raise RequestError(
+            f"{name} is not valid Unicode: it holds the lone surrogate U+{ord(found[0]):X}",
+            param=param,
         )
 
 

@@ -1,7 +1,7 @@
 """A running model, as every door sees it: a request in, a stream of events out."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 
 from skerry.chat import costs
@@ -12,11 +12,12 @@ from skerry.chat.reply import Reply
 from skerry.chat.sampling import check_sampling, sampler_settings
 from skerry.chat.shares import divide
 from skerry.chat.stops import StopString
+from skerry.chat.token_tools import TokenTools
 from skerry.checkpoints.config import ModelConfig
 from skerry.errors import BusyError
 from skerry.media.sources import MediaPolicy
 from skerry.options import ModelOptions
-from skerry.request import Request, Sampling
+from skerry.request import Message, Request, Sampling
 from skerry.worker.supervisor import Supervisor
 
 QUEUE_LIMIT = 128
@@ -28,28 +29,35 @@ class ChatModel:
     def __init__(
         self,
         name: str,
+        options: ModelOptions,
         config: ModelConfig,
         prompts: PromptBuilder,
         supervisor: Supervisor,
         media: MediaPolicy,
     ) -> None:
         self.name = name
+        self.options = options
         self.context_length = supervisor.plan.context_length
-        self.reads_images = prompts.processor is not None
+        self.reads_images = prompts.senses.image is not None
+        self.reads_audio = prompts.senses.audio is not None
+        template = prompts.encoder.template
+        self.chat_template = template.source if template else None
+        self.named_tokens = prompts.vocabulary.named_tokens
         self.supervisor = supervisor
-        self.allowance = Allowance(divide(supervisor.plan, prompts.processor), supervisor)
+        self.allowance = Allowance(divide(supervisor.plan, prompts.senses), supervisor)
         self.max_body_bytes = self.allowance.shares.max_body_bytes
         self.queue_limit = QUEUE_LIMIT
         self.queued = 0  # requests being received, and replies that have not ended
         self._config = config
         self._prompts = prompts
+        self._tools = TokenTools(prompts.encoder, self.allowance)
         self._media = media
 
     @classmethod
     async def start(cls, model: str, options: ModelOptions, media: MediaPolicy) -> "ChatModel":
         """Raises ModelError, and then leaves no worker behind."""
         checkpoint, prompts, supervisor = await load_beside(Supervisor.start, model, options)
-        return cls(model, checkpoint.config, prompts, supervisor, media)
+        return cls(model, options, checkpoint.config, prompts, supervisor, media)
 
     @asynccontextmanager
     async def receiving(self, body_bytes: int) -> AsyncIterator[None]:
@@ -82,7 +90,7 @@ class ChatModel:
             held.callback(prompt.media.clear)  # a caller may keep the reply after its end
             ticket = self.supervisor.submit(prompt, settings, asked.n)
             self._join_queue(held)
-            drop_space = not isinstance(request.prompt, str) and self._prompts.spaces_replies
+            drop_space = isinstance(request.prompt, tuple) and self._prompts.spaces_replies
             return Reply(
                 ticket,
                 vocabulary,
@@ -91,6 +99,23 @@ class ChatModel:
                 trimmed_messages=draft.trimmed_messages,
                 on_end=held.pop_all().close,
             )
+
+    async def tokenize(self, text: str, *, add_special: bool, parse_special: bool) -> list[int]:
+        """`add_special` puts BOS first, if the model has one. `parse_special` is for controls."""
+        return await self._tools.tokenize(
+            text, add_special=add_special, parse_special=parse_special
+        )
+
+    async def detokenize(self, ids: Sequence[int]) -> str:
+        """Every token as it is spelt: control tokens and a first space too."""
+        return await self._tools.detokenize(ids)
+
+    def token_bytes(self, token: int) -> bytes:
+        return self._prompts.vocabulary.bytes_of(token)
+
+    async def render(self, messages: Sequence[Message], media_marker: str) -> str:
+        """The chat's prompt as text, with the marker for each image or clip. None is read."""
+        return await self._tools.render(messages, media_marker)
 
     async def close(self) -> None:
         await self.supervisor.close()

@@ -4,9 +4,13 @@ from typing import NamedTuple
 
 from skerry import system
 from skerry.chat import costs
+from skerry.chat.outline import held_bytes, rows_of
+from skerry.chat.senses import Senses
 from skerry.engine.plan import FrontNeeds, Plan
+from skerry.media import audio
 from skerry.media.files import MAX_FILE_BYTES
-from skerry.models.processor import Processor
+from skerry.models.media import Layout
+from skerry.request import SAMPLE_RATE
 
 MB = 10**6
 
@@ -18,6 +22,9 @@ _IMAGE_CODECS = 8 * MB
 # Decoding grows by this much before any other share does: enough for a 12-megapixel HEIC.
 _DECODING_FIRST = 64 * MB
 
+# Some families give a strip nearly a photo's tiles for far fewer tokens.
+_SHAPES = ((224, 224), (4032, 3024), (4000, 40), (40, 4000))
+
 
 class Shares(NamedTuple):
     small_bodies: int
@@ -26,7 +33,7 @@ class Shares(NamedTuple):
     files: int
     tokenising: int
     decoding: int
-    tiles: int
+    tiles: int  # and the windows of audio
     replies: int
 
     @property
@@ -34,23 +41,24 @@ class Shares(NamedTuple):
         return self.bodies // costs.BODY_COPIES
 
 
-def front_needs(processor: Processor | None) -> FrontNeeds:
+def front_needs(senses: Senses) -> FrontNeeds:
     """Call it once the tokenizer is loaded."""
     system.trim_heap()
+    codecs = (_IMAGE_CODECS if senses.image else 0) + (audio.LIBRARY_BYTES if senses.audio else 0)
     return FrontNeeds(
-        resident=system.resident_memory() + _SERVING + (_IMAGE_CODECS if processor else 0),
-        least=sum(_least(processor)),
-        wanted=sum(_wanted(processor)),
-        per_token=sum(_per_token(processor)),
+        resident=system.resident_memory() + _SERVING + codecs,
+        least=sum(_least(senses)),
+        wanted=sum(_wanted(senses)),
+        per_token=sum(_per_token(senses)),
     )
 
 
-def divide(plan: Plan, processor: Processor | None) -> Shares:
+def divide(plan: Plan, senses: Senses) -> Shares:
     """Beyond a first part for decoding, each goes the same part of the way to what it wants."""
-    least, wanted, per_token = _least(processor), _wanted(processor), _per_token(processor)
+    least, wanted, per_token = _least(senses), _wanted(senses), _per_token(senses)
     shortfall = sum(wanted) - sum(least)
     spare = min(plan.requests - sum(least) - sum(per_token) * plan.context_length, shortfall)
-    if processor:
+    if senses.processors:
         first = min(spare, _DECODING_FIRST)
         least = least._replace(decoding=least.decoding + first)
         spare, shortfall = spare - first, shortfall - first
@@ -62,18 +70,19 @@ def divide(plan: Plan, processor: Processor | None) -> Shares:
     )
 
 
-def _least(processor: Processor | None) -> Shares:
+def _least(senses: Senses) -> Shares:
     text = Shares(2 * MB, 4 * MB, 0, 0, costs.COUNTING + MB, 0, 0, 4 * MB)
-    if processor is None:
+    if not senses.processors:
         return text
-    # Enough for a phone's 12-megapixel JPEG, at half scale.
-    decoding = 24 * MB + processor.tiling_bytes((2016, 1512), (4032, 3024))
+    # Enough for a phone's 12-megapixel JPEG at half scale, or for the audio codecs.
+    tiling = senses.image.tiling_bytes((2016, 1512), (4032, 3024)) if senses.image else 0
+    decoding = 24 * MB + tiling
     return text._replace(bodies=32 * MB, small_files=2 * MB, files=8 * MB, decoding=decoding)
 
 
-def _wanted(processor: Processor | None) -> Shares:
+def _wanted(senses: Senses) -> Shares:
     text = Shares(8 * MB, 32 * MB, 0, 0, 32 * MB, 0, 0, 256 * MB)
-    if processor is None:
+    if not senses.processors:
         return text
     return text._replace(
         bodies=400 * MB,
@@ -84,7 +93,16 @@ def _wanted(processor: Processor | None) -> Shares:
     )
 
 
-def _per_token(processor: Processor | None) -> Shares:
-    """With these, a request that fills the window fits, whether with text or with images."""
-    tiles = -(-processor.tile_bytes // processor.tile_tokens) if processor else 0
-    return Shares(0, 0, 0, 0, costs.tokenising(8, 1), 0, tiles, costs.OUTPUT_TOKEN)
+def _per_token(senses: Senses) -> Shares:
+    """With these, a request that fills the window fits, whether with text, images or audio."""
+    layouts = [senses.image.layout(*shape, 0) for shape in _SHAPES] if senses.image else []
+    decoding = 0
+    if senses.audio:
+        layouts.append(second := senses.audio.layout(SAMPLE_RATE))
+        decoding = _held_per_token(second)  # a clip is decoded whole before it is cut
+    tiles = max(map(_held_per_token, layouts), default=0)
+    return Shares(0, 0, 0, 0, costs.tokenising(8, 1), decoding, tiles, costs.OUTPUT_TOKEN)
+
+
+def _held_per_token(layout: Layout) -> int:
+    return -(-held_bytes(layout) // rows_of(layout))

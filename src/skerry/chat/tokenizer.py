@@ -3,19 +3,22 @@
 A message is shielded before it goes into the template, so that what comes out holds no control
 token but the template's own. Those are then swapped for secret aliases, the only spellings that
 the tokenizer matches, and the shield comes off. The whole prompt is still tokenised in one call,
-which matters: how a piece of text splits depends on what lies before it.
+which matters: how a piece of text splits depends on what lies before it. So the rows of an image
+or a clip have an alias too, which parts the text as a control token does.
 """
 
 import itertools
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tokenizers import AddedToken, models
 
 from skerry.chat.costs import PIECE_CHARACTERS
 from skerry.chat.limits import MAX_PARTS
+from skerry.chat.outline import GAP
 from skerry.checkpoints.vocabulary import Vocabulary
+from skerry.models.media import Marked
 
 _NEVER = "(?!)"
 
@@ -23,46 +26,52 @@ _NEVER = "(?!)"
 class PromptTokenizer:
     """Takes over the vocabulary's tokenizer."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, media: Sequence[Marked]) -> None:
         controls = vocabulary.control_tokens
-        self.control_ids = {added.content: token for token, added in controls.items()}
+        control_ids = {added.content: token for token, added in controls.items()}
         self._longest_token = max(map(len, vocabulary.token_bytes))
         self._counts: dict[int, int] = {}  # by a text's hash, so that no text is kept
 
         # Digits pass unchanged through a template's filters: trim, capitalize, tojson.
         self._shield = str(10**30 + secrets.randbelow(10**30))
         self._shielded = re.compile(self._shield + r"([0-9]{7})")
-        spellings = sorted(self.control_ids)
+        spellings = sorted(control_ids)
         self._control = re.compile(_any_of(spellings) if spellings else _NEVER)
         # A text that ends partway through a control token could be completed by the next one.
-        typed = _any_of(spellings, or_cut_short=r"\s*+\Z") if spellings else _NEVER
+        reserved = sorted({*spellings, *(each.marker for each in media)})
+        typed = _any_of(reserved, or_cut_short=r"\s*+\Z") if reserved else _NEVER
         self._typed_control = re.compile(rf"(?={typed})(?s:.)")
 
         secret = secrets.token_hex(16)
         self._aliases = {added.content: f"\0{secret}{token}\0" for token, added in controls.items()}
+        # By filler: the text to encode for a GAP.
+        self.gaps = {each.filler: f"\0{secret}gap{at}\0" for at, each in enumerate(media)}
         self._tokenizer = vocabulary.tokenizer
         if isinstance(self._tokenizer.model, models.BPE | models.Unigram):
             # Its cache of words is bounded by their number, not their size.
             self._tokenizer.model._resize_cache(0)
         self._tokenizer.encode_special_tokens = True
+        by_spelling = {added.content: added for added in controls.values()}
         self._tokenizer.add_tokens(
             [
-                AddedToken(
-                    self._aliases[added.content],
-                    lstrip=added.lstrip,
-                    rstrip=added.rstrip,
-                    normalized=False,
-                )
-                for added in controls.values()
+                _alias_of(by_spelling.get(spelling, AddedToken(spelling)), alias)
+                for spelling, alias in (*self._aliases.items(), *self.gaps.items())
             ]
         )
         self._unalias = {
-            self._tokenizer.token_to_id(alias): self.control_ids[spelling]
-            for spelling, alias in self._aliases.items()
-        }
+            self.id_of(alias): control_ids[spelling] for spelling, alias in self._aliases.items()
+        } | {self.id_of(alias): GAP for alias in self.gaps.values()}
+
+    def id_of(self, spelling: str) -> int | None:
+        token: int | None = self._tokenizer.token_to_id(spelling)
+        return token
+
+    def opens_with_added_token(self, text: str) -> bool:
+        added = self._tokenizer.get_added_tokens_decoder().values()
+        return any(text.startswith(token.content) for token in added)
 
     def shield(self, text: str) -> str:
-        """Hides the first character of each control token, so that it is encoded as text."""
+        """Hides the first character of each control token or marker, so that it stays text."""
         return self._typed_control.sub(lambda first: f"{self._shield}{ord(first[0]):07}", text)
 
     def unshield(self, text: str) -> str:
@@ -82,7 +91,7 @@ class PromptTokenizer:
             total = 0
             for start in range(0, len(text), PIECE_CHARACTERS):
                 piece = text[start : start + PIECE_CHARACTERS].encode(errors="replace").decode()
-                total += len(self._ids(piece))
+                total += len(self.encode_plain(piece))
                 if total >= enough:
                     return enough
             if len(self._counts) >= MAX_PARTS:
@@ -90,15 +99,30 @@ class PromptTokenizer:
             self._counts[hash(text)] = total
         return min(total, enough)
 
+    def measure(self, texts: Sequence[str], enough: int) -> tuple[int, int]:
+        """Tokens and UTF-8 bytes, as far as `enough` tokens."""
+        tokens = size = 0
+        for text in texts:
+            tokens += self.count(text, enough - tokens)
+            if tokens >= enough:
+                break
+            size += len(text) if text.isascii() else len(text.encode(errors="replace"))
+        return tokens, size
+
     def encode(self, text: str) -> list[int]:
         text = self.unshield(self._control.sub(lambda control: self._aliases[control[0]], text))
-        return [self._unalias.get(token, token) for token in self._ids(text)]
+        return [self._unalias.get(token, token) for token in self.encode_plain(text)]
 
-    def _ids(self, text: str) -> list[int]:
+    def encode_plain(self, text: str) -> list[int]:
+        """Control tokens are text like any other."""
         # Only the batch calls let other threads run meanwhile.
         (encoding,) = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)
         ids: list[int] = encoding.ids
         return ids
+
+
+def _alias_of(token: AddedToken, alias: str) -> AddedToken:
+    return AddedToken(alias, lstrip=token.lstrip, rstrip=token.rstrip, normalized=False)
 
 
 def _any_of(words: Iterable[str], or_cut_short: str = "", *, begun: bool = False) -> str:
