@@ -5,6 +5,7 @@ import random
 from pathlib import Path
 from urllib.parse import quote
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,6 +15,7 @@ from skerry.errors import RequestError
 from skerry.media import files
 from skerry.media.sources import MediaPolicy, read_source
 from support.pictures import saved
+from support.sounds import KINDS, recorded
 
 JPEG = saved(Image.radial_gradient("L").resize((16, 16)), "JPEG")
 JPEG += bytes((1 - len(JPEG)) % 3)  # so that its base64 has padding
@@ -88,7 +90,7 @@ def test_a_data_url_without_base64():
         ("é" * 10_000, "base64 is not valid"),
         ("s3://bucket/cat.jpg", "s3: URLs are not supported"),
         ("blob:https://photos.test/1", "blob: URLs are not supported"),
-        ("aGVsbG8=", "not a URL or an image in base64"),
+        ("aGVsbG8=", "not a URL, or an image or audio in base64"),
     ],
     ids=lambda value: ascii(value[:20]),
 )
@@ -172,3 +174,18 @@ def test_base64_of_many_blocks(shift):
     text = " " * shift + quote(base64.encodebytes(data), safe="")
     assert read("data:;base64," + text) == data
     assert "not valid" in refusal("data:;base64,QQ==" + text)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_bare_base64_of_a_tiny_clip(kind):
+    data = recorded(np.zeros((400, 2)), 16_000, kind)[:2000]
+    assert read(base64.b64encode(data).decode()) == data
+
+
+@pytest.mark.parametrize("media_type", ["audio/webm;codecs=opus", "video/webm;codecs=vp8,opus"])
+def test_the_data_url_of_a_browsers_recording(media_type):
+    assert read(f"data:{media_type};base64,{BASE64}") == JPEG
+
+
+def test_a_path_that_starts_like_an_mp3s_base64():
+    assert refusal(f"//tmp/{'a' * 80}.mp3", any_file=True) == "there is no such file"

@@ -21,7 +21,11 @@ MAX_SECONDS = 30.0
 MAX_REDIRECTS = 5
 
 _CONNECT_SECONDS = 5.0  # for one address, so that a dead one leaves time for the host's others
-_HEADERS = {"User-Agent": "skerry", "Accept": "image/*,*/*;q=0.5", "Accept-Encoding": "identity"}
+_HEADERS = {
+    "User-Agent": "skerry",
+    "Accept": "image/*,audio/*,*/*;q=0.5",
+    "Accept-Encoding": "identity",
+}
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _STEP_BYTES = 1 << 18
 

@@ -9,6 +9,7 @@ from PIL import Image
 from PIL.ImageFile import ImageFile
 
 from skerry.errors import RequestError
+from skerry.media.audio_formats import identify_audio
 from skerry.media.color import to_srgb
 from skerry.media.costs import DecodingCost, decoding_cost
 from skerry.media.formats import FORMATS, identify
@@ -60,6 +61,10 @@ def _opened(data: bytes) -> Iterator[ImageFile]:
         raise RequestError("it is empty")
     file_format = identify(data)
     if file_format is None:
+        if audio := identify_audio(data):
+            # These three hold video as often as not.
+            kind = "audio or video" if audio.name in ("Ogg", "M4A", "WebM") else "audio"
+            raise RequestError(f"it is {kind} ({audio.name}), not an image")
         *names, last = (each.name for each in FORMATS)
         raise RequestError(f"it is not a {', '.join(names)} or {last} file")
     try:

@@ -10,12 +10,17 @@ from io import BytesIO
 from urllib.parse import unquote, unquote_to_bytes
 
 from skerry.errors import RequestError
+from skerry.media.audio_formats import is_audio
 from skerry.media.formats import identify
+
+DATA_URL = re.compile(r"\s{0,256}data:", re.IGNORECASE)
 
 _TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 _WHITESPACE = b" \t\r\n\f\v"
 _BLOCK_CHARACTERS = 32 * 1024
-_HEADER = re.compile(r'(?:"[^"]*"|[^,])*+,')  # a quoted parameter may hold a comma of its own
+# A quoted parameter may hold a comma of its own. Browsers' recorders leave theirs unquoted:
+# "data:video/webm;codecs=vp8,opus;base64,".
+_HEADER = re.compile(r'[^,]*codecs=[\w ,.-]{1,100};base64,|(?:"[^"]*"|[^,])*+,')
 
 
 def decode_data_url(url: str) -> bytes:
@@ -23,7 +28,7 @@ def decode_data_url(url: str) -> bytes:
     if not header:
         raise RequestError("its data URL has no comma before the data")
     parameters = (parameter.strip().lower() for parameter in unquote(header[0][:-1]).split(";"))
-    if "base64" in parameters or starts_like_an_image(url, header.end()):
+    if "base64" in parameters or starts_like_media(url, header.end()):
         return decode_base64(url, header.end())
     data = BytesIO(bytes(len(url)))
     data.writelines(_unquoted_blocks(url, header.end()))
@@ -52,13 +57,27 @@ def decode_base64(text: str, start: int = 0) -> bytes:
     return data.getvalue()
 
 
-def starts_like_an_image(text: str, start: int = 0) -> bool:
-    """Whether this is the base64 of an image, going by its first bytes."""
-    digits = "".join(unquote(text[start : start + 256]).split())[:32]
+def starts_like_media(text: str, start: int = 0) -> bool:
+    """Whether this is the base64 of an image or of audio, going by its first bytes."""
+    head = _first_bytes(text, start)
+    return identify(head) is not None or is_audio(head)
+
+
+def starts_like_audio(text: str) -> bool:
+    """For base64 or a data URL, whatever type that declares."""
+    header = _HEADER.match(text, 0, _BLOCK_CHARACTERS) if DATA_URL.match(text) else None
+    start = header.end() if header else 0
+    if header and not starts_like_media(text, start):
+        return is_audio(unquote_to_bytes(text[start : start + 256].encode(errors="replace")))
+    return is_audio(_first_bytes(text, start))
+
+
+def _first_bytes(text: str, start: int) -> bytes:
+    digits = "".join(unquote(text[start : start + 512]).split())[:64]
     try:
-        return identify(decode_base64(digits)) is not None
+        return decode_base64(digits)
     except RequestError:
-        return False
+        return b""
 
 
 def _unquoted_blocks(text: str, start: int) -> Iterator[bytes]:

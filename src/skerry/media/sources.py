@@ -15,7 +15,6 @@ from skerry.media.room import Room, any_room
 from skerry.media.threads import run_to_its_end
 
 _HTTP = re.compile(r"\s{0,256}https?://", re.IGNORECASE)
-_DATA = re.compile(r"\s{0,256}data:", re.IGNORECASE)
 _FILE = re.compile(r"\s{0,256}file:", re.IGNORECASE)
 _OTHER_SCHEME = re.compile(r"\s{0,256}([a-z][a-z0-9+.-]{1,15}):(?:https?:)?//", re.IGNORECASE)
 _LONGEST_PATH = 4096
@@ -46,7 +45,7 @@ async def read_source(
 async def _read_without_network(source: str, policy: MediaPolicy, room: Room) -> bytes:
     if not source or source.isspace():
         raise RequestError("it is empty")
-    if _DATA.match(source):
+    if inline.DATA_URL.match(source):
         return await run_to_its_end(_INLINE_THREAD, partial(inline.decode_data_url, source))
     if _FILE.match(source):
         if len(source) > 3 * _LONGEST_PATH:
@@ -55,14 +54,17 @@ async def _read_without_network(source: str, policy: MediaPolicy, room: Room) ->
     if scheme := _OTHER_SCHEME.match(source):
         raise RequestError(f"{scheme[1]}: URLs are not supported; use http, https, data or file")
     # The alphabet can't tell base64 from a path: "/9j/4AAQ" and "/home/me/cat" are both.
-    if len(source) > _LONGEST_PATH or inline.starts_like_an_image(source):
+    # Nor can the start alone: "//tmp/a.mp3" begins as an MP3's base64 does.
+    if len(source) > _LONGEST_PATH or ("." not in source and inline.starts_like_media(source)):
         return await run_to_its_end(_INLINE_THREAD, partial(inline.decode_base64, source))
     try:
         return await _read_file(Path(source), policy, room)
     except RequestError as error:
         if Path(source).suffix or error.code:
             raise
-        raise RequestError(f"it is not a URL or an image in base64; as a path, {error}") from None
+        raise RequestError(
+            f"it is not a URL, or an image or audio in base64; as a path, {error}"
+        ) from None
 
 
 async def _read_file(path: Path, policy: MediaPolicy, room: Room) -> bytes:
