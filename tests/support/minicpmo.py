@@ -3,15 +3,22 @@
 transformers has no such model, so it is composed of parts that transformers and PyTorch do have.
 """
 
+import itertools
 import json
+import re
+from typing import NamedTuple
 
+import gguf
 import torch
 import transformers
+from PIL import Image
 from safetensors.torch import save_file
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from torch import nn
 from transformers.models.idefics2.modeling_idefics2 import Idefics2VisionTransformer
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
+
+from support import gguf_files
 
 IMAGE_MARKER, AUDIO_MARKER = "(<image>./</image>)", "(<audio>./</audio>)"
 SYSTEM_TEXT = "You are Qwen, created by Alibaba Cloud. You are a helpful assistant."
@@ -106,6 +113,54 @@ PREPROCESSOR = {
     "norm_mean": [0.5, 0.5, 0.5],
     "norm_std": [0.5, 0.5, 0.5],
 }
+
+
+class Cut(NamedTuple):
+    """How the reference's image processor cuts an image of some size."""
+
+    overview: tuple
+    grid: tuple = (0, 0)  # columns and rows
+    slice: tuple = (0, 0)
+    tokens: int = 69
+
+    def pieces(self, image):
+        (columns, rows), (width, height) = self.grid, self.slice
+        pieces = [image.resize(self.overview, Image.Resampling.BICUBIC)]
+        if rows:
+            canvas = image.resize((columns * width, rows * height), Image.Resampling.BICUBIC)
+            for row, column in itertools.product(range(rows), range(columns)):
+                left, top = column * width, row * height
+                pieces.append(canvas.crop((left, top, left + width, top + height)))
+        return pieces
+
+    def text(self, number=0):
+        (columns, rows), unknowns = self.grid, "<unk>" * QUERIES
+        slices = "\n".join([f"<slice>{unknowns}</slice>" * columns] * rows)
+        return f"<image_id>{number}</image_id><image>{unknowns}</image>{slices}"
+
+
+CUTS = {
+    (224, 224): Cut((448, 448)),
+    (448, 448): Cut((448, 448)),
+    (600, 300): Cut((630, 322)),
+    (449, 449): Cut((448, 448), (1, 2), (630, 322), 202),
+    (640, 480): Cut((518, 392), (2, 1), (364, 546), 201),
+    (800, 600): Cut((518, 392), (2, 2), (518, 392), 334),
+    (1024, 1024): Cut((448, 448), (3, 2), (364, 546), 466),
+    (1920, 1080): Cut((602, 336), (4, 2), (420, 476), 598),
+    (4032, 3024): Cut((518, 392), (3, 3), (518, 392), 665),
+    (3000, 200): Cut((1722, 112), (4, 1), (868, 224), 333),
+}
+
+
+def chat_ids(*turns):
+    """The prompt for turns of the user and the assistant in alternation, as strings."""
+    roles = zip(itertools.cycle(["user", "assistant"]), turns, strict=False)
+    text = "".join(
+        f"<|im_start|>{role}\n{content}<|im_end|>\n"
+        for role, content in [("system", SYSTEM_TEXT), *roles]
+    )
+    return tokenizer().encode(f"{text}<|im_start|>assistant\n").ids
 
 
 class Resampler(nn.Module):
@@ -224,3 +279,61 @@ def save(model, folder):
     }.items():
         (folder / name).write_text(json.dumps(fields))
     return folder
+
+
+def save_decoder_gguf(model, path, kind="f32", keys=()):
+    """As the published file does, it names a BOS and does not say whether to add it."""
+    ordinary, control = int(gguf.TokenType.NORMAL), int(gguf.TokenType.CONTROL)
+    vocabulary = {
+        "model": "gpt2",
+        "pre": "qwen2",
+        "tokens": list(IDS),
+        "merges": [" ".join(pair) for pair in MERGES],
+        "token_type": [control if each in ("<unk>", *SPECIAL) else ordinary for each in IDS],
+        "bos_token_id": IDS["<|im_start|>"],
+        "eos_token_id": IDS["<|im_end|>"],
+        "unknown_token_id": IDS["<unk>"],
+        "padding_token_id": 0,
+    }
+    vocabulary = {f"tokenizer.ggml.{key}": value for key, value in vocabulary.items()}
+    return gguf_files.write_decoder(path, model.llm, vocabulary, kind, TEMPLATE, keys)
+
+
+def save_projector_gguf(model, path, kind="f32", keys=()):
+    """With the keys and names of llama.cpp's converter for MiniCPM, as of January 2025."""
+    keys = {
+        "clip.has_text_encoder": False,
+        "clip.has_vision_encoder": True,
+        "clip.has_minicpmv_projector": True,
+        "clip.projector_type": "resampler",
+        "clip.minicpmv_version": (4, gguf.GGUFValueType.INT32),
+        "clip.vision.image_size": 448,
+        "clip.vision.patch_size": 14,
+        "clip.vision.embedding_length": VISION["hidden_size"],
+        "clip.vision.feed_forward_length": VISION["intermediate_size"],
+        "clip.vision.projection_dim": 0,
+        "clip.vision.attention.head_count": VISION["num_attention_heads"],
+        "clip.vision.attention.layer_norm_epsilon": 1e-6,
+        "clip.vision.block_count": VISION["num_hidden_layers"],
+        "clip.vision.image_mean": [0.5, 0.5, 0.5],
+        "clip.vision.image_std": [0.5, 0.5, 0.5],
+        "clip.use_gelu": True,
+    } | dict(keys)
+    resampler = model.resampler.state_dict()
+    resampler["proj.weight"] = resampler.pop("proj").T
+    resampler["pos_embed_k"] = torch.zeros(4900, WIDTH)
+    for end in ("weight", "bias"):
+        thirds = resampler.pop(f"attn.in_proj_{end}").chunk(3)
+        resampler |= {f"attn.{name}.{end}": part for name, part in zip("qkv", thirds, strict=True)}
+    tensors = {f"resampler.{name}": tensor for name, tensor in resampler.items()}
+    tensors |= {f"v.{name}": tensor for name, tensor in model.vpm.state_dict().items()}
+    shorter = {
+        **{"encoder.layers": "blk", "embeddings.": "", "embedding": "embd", "_proj": ""},
+        **{"self_attn.": "attn_", "layer_norm": "ln", "layernorm": "ln"},
+        **{"mlp.fc1": "ffn_down", "mlp.fc2": "ffn_up"},
+    }
+    stored = {
+        re.sub("|".join(shorter), lambda part: shorter[part[0]], name): tensor.numpy()
+        for name, tensor in tensors.items()
+    }
+    return gguf_files.write(path, "clip", keys, stored, kind)

@@ -1,5 +1,6 @@
 """The files of MiniCPM-o 2.6, and of MiniCPM-V 2.6, which is the same without audio."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,8 @@ from msgspec.structs import asdict, replace
 
 from skerry.checkpoints.config import ModelConfig, TowerConfig, VisionConfig
 from skerry.checkpoints.families.whisper import read_audio
+from skerry.checkpoints.gguf import clip
+from skerry.checkpoints.gguf.header import GgufFile
 from skerry.checkpoints.hf_config import Count, Positive, activation_named, read_text_config
 from skerry.checkpoints.json_file import read_json
 from skerry.checkpoints.tensor import FileTensor
@@ -23,7 +26,19 @@ _END_TOKENS = ("<|im_end|>", "<|endoftext|>")
 _SAMPLING = {"temperature": 0.7, "top_p": 0.8, "top_k": 100, "repetition_penalty": 1.05}
 _BICUBIC = 3
 
+# llama.cpp's numbers. A file with none is from the time of 2.5.
+_OTHER_VERSIONS = {1: "2", 2: "2.5", 5: "4", 6: "4.5", 100045: "4.5"}
+_PROJECTOR_PREFIXES = {
+    "resampler.pos_embed": None,  # computed instead
+    "resampler.kv.": "connector.kv_proj.",
+    **{
+        f"resampler.attn.{name}.": f"connector.attn.{name}_proj." for name in ("q", "k", "v", "out")
+    },
+    "resampler.": "connector.",
+}
+
 _Side = Annotated[int, Meta(gt=0, le=2048)]
+_Queries = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
 class MiniCpmVision(VisionConfig, frozen=True, kw_only=True):
@@ -113,6 +128,38 @@ def folder_tensors(stored: dict[str, FileTensor], config: ModelConfig) -> dict[s
             for name, start, stop in zip("qkv", cuts, cuts[1:], strict=False):
                 tensors[f"connector.attn.{name}_proj.{end}"] = stacked.row_range(start, stop)
     return tensors
+
+
+def read_projector(projector: GgufFile, text: ModelConfig) -> ModelConfig:
+    version = projector.get("clip.minicpmv_version", int, 0) or 2
+    if version not in (3, 4):
+        name = _OTHER_VERSIONS.get(version, "of an unknown version")
+        raise ModelError(
+            f"{projector.path} is a projector for MiniCPM {name} "
+            f"(clip.minicpmv_version is {version}), which is not supported: 2.6 is"
+        )
+    clip.check_output_width(projector, "resampler.proj.weight", text)
+    positions = projector.tensors.get("v.position_embd.weight")
+    if positions is None:
+        raise ModelError(
+            f"{projector.path} lacks a tensor that the model needs: v.position_embd.weight"
+        )
+    common = clip.read_vision(projector, _BICUBIC)
+    # Every stored block runs, though a converter may have counted one fewer.
+    if f"v.blk.{common.tower.layers}.ln1.weight" in projector.tensors:
+        common = replace(common, tower=replace(common.tower, layers=common.tower.layers + 1))
+    vision = MiniCpmVision(
+        **asdict(common),
+        piece_side=projector.get("clip.vision.image_size", _Side),
+        positions_side=math.isqrt(positions.shape[0]),
+        queries=projector.get("clip.minicpmv_query_num", _Queries, 0) or 64,
+    )
+    _check_sizes(vision, text, projector.path)
+    return replace(text, family="minicpmo", vision=vision, sampling=_sampling(text))
+
+
+def projector_tensors(projector: GgufFile, config: ModelConfig) -> dict[str, FileTensor]:
+    return renamed(clip.all_tensors(projector), _PROJECTOR_PREFIXES)
 
 
 def _folder_vision(model: _Model, folder: Path) -> MiniCpmVision:
