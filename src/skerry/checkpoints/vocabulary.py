@@ -83,7 +83,8 @@ class _Model(Struct):
     model_type: str = ""
 
 
-def read_vocabulary(folder: Path) -> Vocabulary:
+def read_vocabulary(folder: Path, model_type: str | None = None) -> Vocabulary:
+    """`model_type` is for a folder that has no config.json to state it."""
     tokenizer = _read_tokenizer(folder / TOKENIZER_FILE)
     settings = read_json(folder / "tokenizer_config.json", _Settings, required=False)
     named = _named_tokens(read_json(folder / "special_tokens_map.json", _Settings, required=False))
@@ -97,7 +98,7 @@ def read_vocabulary(folder: Path) -> Vocabulary:
             f"{folder / TOKENIZER_FILE} is not supported: "
             "it is neither a byte-level nor a SentencePiece tokenizer"
         )
-    if not byte_level and _is_llama_tokenizer(folder, settings):
+    if not byte_level and _is_llama_tokenizer(folder, settings, model_type):
         _prefix_spaces_as_llama_does(tokenizer, settings)
 
     spell = byte_level_bytes if byte_level else sentencepiece_bytes
@@ -171,11 +172,11 @@ def _decode(tokenizer: Tokenizer, token: str) -> str:
     return str(tokenizer.decoder.decode([token]))
 
 
-def _is_llama_tokenizer(folder: Path, settings: _Settings) -> bool:
+def _is_llama_tokenizer(folder: Path, settings: _Settings, model_type: str | None) -> bool:
     """Whether transformers would use its LlamaTokenizer, rather than the file as it stands."""
-    model = read_json(folder / "config.json", _Model, required=False)
+    model_type = model_type or read_json(folder / "config.json", _Model, required=False).model_type
     name = settings.tokenizer_class or "LlamaTokenizer"
-    return model.model_type == "llama" and name.removesuffix("Fast") == "LlamaTokenizer"
+    return model_type == "llama" and name.removesuffix("Fast") == "LlamaTokenizer"
 
 
 def _prefix_spaces_as_llama_does(tokenizer: Tokenizer, settings: _Settings) -> None:

@@ -6,7 +6,7 @@ TOKENS_KEY = "tokenizer.ggml.tokens"
 
 # Files name one end token, and chat models often end their turns with another. These count by
 # their spelling, as they do in llama.cpp.
-_ENDS = frozenset(
+END_SPELLINGS = frozenset(
     spelling.encode()
     for spelling in (
         *("</s>", "<eos>", "[EOS]", "<|endoftext|>", "<|end_of_text|>"),
@@ -32,11 +32,7 @@ def token_for(file: GgufFile, role: str, count: int) -> int | None:
 def stop_tokens(file: GgufFile) -> set[int]:
     found, count = set(), 0
     for count, spelling in enumerate(file.strings(TOKENS_KEY), 1):
-        if spelling in _ENDS:
+        if spelling in END_SPELLINGS:
             found.add(count - 1)
     stated = (token_for(file, role, count) for role in _END_ROLES)
     return found | {token for token in stated if token is not None}
-
-
-def looks_like_end(spelling: bytes) -> bool:
-    return spelling in _ENDS

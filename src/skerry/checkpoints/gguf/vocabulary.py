@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from enum import IntEnum
 from typing import TypeVar
 
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from skerry.checkpoints.gguf.header import GgufFile
 from skerry.checkpoints.gguf.pretokenizers import PRE_TOKENIZERS, PreTokenizer
-from skerry.checkpoints.gguf.tokens import TOKENS_KEY, looks_like_end, token_for
+from skerry.checkpoints.gguf.tokens import END_SPELLINGS, TOKENS_KEY, token_for
 from skerry.checkpoints.vocabulary import SPACE, Vocabulary, byte_level_bytes, sentencepiece_bytes
 from skerry.errors import ModelError
 
@@ -18,18 +17,8 @@ T = TypeVar("T")
 _LONGEST_PIECE = 512  # that SentencePiece will train
 _ROLES = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
 _LOOKS_LIKE_CONTROL = re.compile(r"<[|\uff5c].+[|\uff5c]>")
-
-
-class _Kind(IntEnum):
-    NORMAL = 1
-    UNKNOWN = 2
-    CONTROL = 3
-    USER_DEFINED = 4
-    UNUSED = 5
-    BYTE = 6
-
-
-_SPELT_AS_READ = (_Kind.UNKNOWN, _Kind.CONTROL, _Kind.USER_DEFINED)
+_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = range(1, 6)  # 6 is a byte
+_SPELT_AS_READ = (_UNKNOWN, _CONTROL, _USER_DEFINED)
 
 
 def read_vocabulary(file: GgufFile) -> Vocabulary:
@@ -43,8 +32,8 @@ def read_vocabulary(file: GgufFile) -> Vocabulary:
         tokenizer = _byte_level(file, spellings, pre)
 
     for role in ("bos", "eos"):
-        if (token := roles[role]) is not None and kinds[token] == _Kind.USER_DEFINED:
-            kinds[token] = _Kind.CONTROL
+        if (token := roles[role]) is not None and kinds[token] == _USER_DEFINED:
+            kinds[token] = _CONTROL
     added = _added_tokens(file, spellings, kinds)
     tokenizer.add_tokens(list(added.values()))
     spell = sentencepiece_bytes if pre is None else byte_level_bytes
@@ -52,7 +41,7 @@ def read_vocabulary(file: GgufFile) -> Vocabulary:
     return Vocabulary(
         tokenizer=tokenizer,
         token_bytes=[
-            b"" if kind == _Kind.UNUSED else text.encode() if token in added else spell(text)
+            b"" if kind == _UNUSED else text.encode() if token in added else spell(text)
             for token, (text, kind) in enumerate(zip(spellings, kinds, strict=True))
         ],
         control_tokens={token: each for token, each in added.items() if each.special},
@@ -91,17 +80,17 @@ def _read_tokens(file: GgufFile) -> tuple[list[str], list[int]]:
     stored = list(file.strings(TOKENS_KEY))
     if not stored:
         raise ModelError(f"{file.path} has no tokens")
-    kinds = _for_each_token(file, "token_type", int, len(stored), int(_Kind.NORMAL))
+    kinds = _for_each_token(file, "token_type", int, len(stored), _NORMAL)
     spellings = [spelling.decode(errors="replace") for spelling in stored]
     seen = {""}
     for token in reversed(range(len(stored))):
         if spellings[token] in seen:
-            spellings[token], kinds[token] = f"\0unused {token}", _Kind.UNUSED
-        elif looks_like_end(stored[token]) or (
+            spellings[token], kinds[token] = f"\0unused {token}", _UNUSED
+        elif stored[token] in END_SPELLINGS or (
             # Older converters took every added token for plain text, which users could then type.
-            kinds[token] == _Kind.USER_DEFINED and _LOOKS_LIKE_CONTROL.fullmatch(spellings[token])
+            kinds[token] == _USER_DEFINED and _LOOKS_LIKE_CONTROL.fullmatch(spellings[token])
         ):
-            kinds[token] = _Kind.CONTROL
+            kinds[token] = _CONTROL
         seen.add(spellings[token])
     return spellings, kinds
 
@@ -123,7 +112,7 @@ def _added_tokens(file: GgufFile, spellings: list[str], kinds: list[int]) -> dic
     return {
         token: AddedToken(
             spellings[token],
-            special=kind != _Kind.USER_DEFINED,
+            special=kind != _USER_DEFINED,
             normalized=False,
             rstrip=swallow and spellings[token] not in ("<unk>", "<s>", "<|endoftext|>"),
         )
@@ -139,7 +128,7 @@ def _sentencepiece(
     pieces = {
         piece: score
         for piece, score, kind in zip(spellings, scores, kinds, strict=True)
-        if kind == _Kind.NORMAL and len(piece) <= _LONGEST_PIECE
+        if kind == _NORMAL and len(piece) <= _LONGEST_PIECE
     }
     if len(set(pieces.values())) == 1:
         # Converted without its SentencePiece model. That numbers pieces by falling score, apart
@@ -169,8 +158,10 @@ def _byte_level(file: GgufFile, spellings: list[str], pre: PreTokenizer) -> Toke
     ids = {spelling: token for token, spelling in enumerate(spellings)}
     merges = list(dict.fromkeys(_merges(file, spellings, ids)))
     tokenizer = Tokenizer(models.BPE(ids, merges, ignore_merges=pre.whole_words))
-    steps = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in pre.patterns]
-    steps.append(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False))
+    steps = [
+        *(pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in pre.patterns),
+        pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+    ]
     # A byte that has no token is dropped, but its neighbours must not merge across the gap.
     if lacking := [letter for letter in pre_tokenizers.ByteLevel.alphabet() if letter not in ids]:
         letters = "".join(rf"\x{{{ord(letter):X}}}" for letter in lacking)
