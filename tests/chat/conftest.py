@@ -16,6 +16,10 @@ from tokenizers import (
     trainers,
 )
 
+from skerry.chat.prompt import PromptBuilder
+from skerry.checkpoints.checkpoint import Checkpoint
+from support import llava, minicpmo
+
 CORPUS = [
     "Hello there, how are you today? The cat is on the table.",
     "You are a helpful assistant. A user and a system say hello.\n\nIt is 12 o'clock, café time.",
@@ -135,6 +139,28 @@ def write_model(tmp_path_factory):
         return folder
 
     return write
+
+
+@pytest.fixture(scope="session")
+def omni_folder(tmp_path_factory):
+    """Its markers are not tokens, its pieces differ in size, and it hears."""
+    return minicpmo.save(minicpmo.random_model(), tmp_path_factory.mktemp("omni"))
+
+
+@pytest.fixture(scope="session")
+def omni(omni_folder):
+    return PromptBuilder(Checkpoint.open(omni_folder))
+
+
+@pytest.fixture(scope="session")
+def pair_files(tmp_path_factory):
+    """GGUF files with no template and no token for an image. Many spans share each piece."""
+    return llava.write_legacy_pair(tmp_path_factory.mktemp("pair"))
+
+
+@pytest.fixture(scope="session")
+def pair(pair_files):
+    return PromptBuilder(Checkpoint.open(*pair_files))
 
 
 @pytest.fixture(

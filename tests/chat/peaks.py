@@ -15,8 +15,10 @@ from skerry.api.openai.replies import whole_reply
 from skerry.api.responses import json_response
 from skerry.chat import costs, images
 from skerry.chat.allowance import Allowance
+from skerry.chat.outline import held_bytes
 from skerry.chat.prompt import PromptBuilder
 from skerry.chat.reply import Reply
+from skerry.chat.token_tools import TokenTools
 from skerry.checkpoints.checkpoint import Checkpoint
 from skerry.media.costs import header_bytes
 from skerry.media.images import decode_image, read_header, scaled_down
@@ -48,7 +50,7 @@ def growth(work, *arguments):
 
 
 def image_case(builder, step, path):
-    data, processor = Path(path).read_bytes(), builder.processor
+    data, processor = Path(path).read_bytes(), builder.senses.image
     header = read_header(data)
     if step == "header":
         return growth(read_header, data), header_bytes(data)
@@ -56,9 +58,11 @@ def image_case(builder, step, path):
     if step.startswith("decode"):
         width, height = scaled_down(header.size, scale)
         return growth(decode_image, data, scale), header.cost.peak(width * height, 0)
-    tiles = processor.layout(*header.size).count(processor.marker) * processor.tile_bytes
-    peak = growth(images.cut, images.ImageFile("", data, header), scale, processor)
-    return peak, images.cutting_bytes(header, scale, processor) + tiles
+    file = images.ImageFile(data, header, processor)
+    estimate = file.cutting_bytes(sys.maxsize)
+    if scale == 2:
+        estimate = file.cutting_bytes(estimate - 1)
+    return growth(file.cut, estimate), estimate + held_bytes(file.layout(0))
 
 
 def text_case(builder, name):
@@ -69,6 +73,21 @@ def text_case(builder, name):
     request = Request((Message("user", (text,)),))
     peak = growth(asyncio.run, builder.draft(request, 10**6, MediaPolicy(), allowance, ExitStack()))
     return peak, max(claims)
+
+
+def tool_case(builder, step, name):
+    claims, allowance = [], Allowance.unlimited()
+    tokenise = allowance.tokenise
+    allowance.tokenise = lambda size, work: claims.append(size) or tokenise(size, work)
+    tools = TokenTools(builder.encoder, allowance)
+    text = "🦊" + TEXTS[name] * (100_000 // len(TEXTS[name]))  # the first widens every character
+    if step == "tokenize":
+        work = tools.tokenize(text, add_special=True, parse_special=True)
+    elif step == "detokenize":
+        work = tools.detokenize(builder.encoder.tokenizer.encode(text) * 10)
+    else:
+        work = tools.render([Message("user", (text,))], "<media>")
+    return growth(asyncio.run, work), max(claims)
 
 
 def reply_case(builder, top_logprobs):
@@ -100,6 +119,8 @@ def main(folder, cases):
     for step, name in cases:
         if step == "text":
             result = text_case(builder, name)
+        elif step in ("tokenize", "detokenize", "render"):
+            result = tool_case(builder, step, name)
         elif step == "reply":
             result = reply_case(builder, name)
         elif step == "base64":  # the raw and the parsed body are there already

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from skerry.chat.allowance import Allowance, FileRoom
 from skerry.chat.pool import Pool
+from skerry.chat.senses import Senses
 from skerry.chat.shares import Shares, divide, front_needs
 from skerry.checkpoints.checkpoint import Checkpoint
 from skerry.engine.plan import Plan
 from skerry.errors import RequestError
-from skerry.models.processor import processor_for
 from support.real import TEXT_MODEL, VISION_MODEL, model_folder
 
 
@@ -126,10 +126,10 @@ def test_what_could_never_fit_is_refused_with_the_figures():
 
 @pytest.mark.parametrize("model", [TEXT_MODEL, VISION_MODEL])
 def test_the_shares_never_come_to_more_than_the_plan_gave(model):
-    processor = processor_for(Checkpoint.open(model_folder(model)).config)
-    needs = front_needs(processor)
+    senses = Senses.of(Checkpoint.open(model_folder(model)))
+    needs = front_needs(senses)
     empty = Plan(**dict.fromkeys(Plan.__struct_fields__, 0))
     for base in (needs.least, (needs.least + needs.wanted) // 3, needs.wanted):
         requests = base + 4096 * needs.per_token
-        shares = divide(replace(empty, context_length=4096, requests=requests), processor)
+        shares = divide(replace(empty, context_length=4096, requests=requests), senses)
         assert requests - len(shares) < sum(shares) <= requests

@@ -1,5 +1,6 @@
 """The estimates of memory, against what the real code takes."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -97,6 +98,7 @@ if sys.platform == "linux":  # only there can a process reset its peak
 
     def test_no_text_takes_more_than_its_estimate():
         cases = [("text", name) for name in ("prose", "digits", "letters", "emoji", "controls")]
+        cases += itertools.product(("tokenize", "detokenize", "render"), ("prose", "controls"))
         assert not above_estimate(measure([*cases, ("base64", "ab-_"), ("base64", "abc%2B")]))
 
     def test_no_reply_takes_more_than_its_estimate():

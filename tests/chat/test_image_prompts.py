@@ -13,6 +13,7 @@ from transformers import AutoTokenizer, Idefics3ImageProcessorPil, Idefics3Proce
 
 from skerry.chat.prompt import PromptBuilder
 from skerry.checkpoints.checkpoint import Checkpoint
+from skerry.checkpoints.files import ModelFiles
 from skerry.errors import RequestError
 from skerry.media.sources import MediaPolicy
 from skerry.models.idefics3 import processor as idefics3
@@ -34,7 +35,7 @@ def builder():
 
 @cache
 def reference():
-    folder = checkpoint().folder
+    folder = checkpoint().files.model
     tokenizer = AutoTokenizer.from_pretrained(folder)
     images = Idefics3ImageProcessorPil.from_pretrained(folder, do_normalize=False, do_rescale=False)
     return Idefics3Processor(images, tokenizer, 64, tokenizer.chat_template)
@@ -124,7 +125,7 @@ def test_tiles_equal_transformers_at_any_size(width, height, longest_edge, split
     processor = idefics3.Idefics3Processor(vision)
     noise = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
     tiles = [tile for _, tile in processor.tiles(Pillow.fromarray(noise))]
-    assert len(tiles) == processor.layout(width, height).count(processor.marker)
+    assert len(tiles) == len(processor.layout(width, height, 0).pieces)
     oracle = Idefics3ImageProcessorPil(
         do_resize=longest_edge is not None,
         size={"longest_edge": longest_edge or 1},
@@ -204,12 +205,12 @@ def test_too_many_images_are_refused_before_any_is_read():
 
 
 def test_an_image_that_the_template_loses_is_named(tmp_path):
-    shutil.copy(checkpoint().folder / "tokenizer.json", tmp_path)
+    shutil.copy(checkpoint().files.model / "tokenizer.json", tmp_path)
     (tmp_path / "chat_template.jinja").write_text(
         "{% for m in messages %}{% for p in m.content %}{{ p.text }}"
         "{% if p.type == 'image' and m.role == 'user' %}<image>{% endif %}{% endfor %}{% endfor %}"
     )
-    lossy = PromptBuilder(Checkpoint(tmp_path, checkpoint().config))
+    lossy = PromptBuilder(Checkpoint(ModelFiles(tmp_path), "safetensors", checkpoint().config))
     red = strip("red")
     with pytest.raises(RequestError, match=r"leaves out image 3 \(in message 2\)"):
         build(user(red, red), Message("assistant", (red,)), user(red), using=lossy)

@@ -14,7 +14,7 @@ from skerry.chat.model import ChatModel
 from skerry.errors import BusyError, ModelError, RequestError
 from skerry.media.sources import MediaPolicy
 from skerry.options import ModelOptions
-from skerry.request import Delta, Finish, Message, Request, Sampling
+from skerry.request import Delta, Finish, Message, RawPrompt, Request, Sampling
 from support.real import TEXT_MODEL, model_folder
 
 OPTIONS = ModelOptions(ctx_size=128, threads=1)
@@ -54,8 +54,27 @@ def test_a_follow_up_finds_the_reply_in_the_cache(run, model):
 def test_a_stop_string_frees_the_request(run, model):
     text, *finishes, _ = run(ask(model, "1, 2, 3,", stop=(", 6",), n=2, temperature=0))
     assert text == " 4, 5"
-    assert set(finishes) == {Finish(0, "stop"), Finish(1, "stop")}
+    assert set(finishes) == {Finish(0, "stop", ", 6"), Finish(1, "stop", ", 6")}
     assert model.supervisor.active_requests == 0
+
+
+def test_a_chat_rendered_and_tokenised_by_the_caller_gets_the_same_reply(run, model):
+    text = run(model.render(QUESTION, "<media>"))
+    ids = run(model.tokenize(text, add_special=True, parse_special=True))
+    assert run(model.detokenize(ids)) == text == b"".join(map(model.token_bytes, ids)).decode()
+    assert model.named_tokens["eos_token"] in text
+    raw, chat = (
+        run(ask(model, prompt, temperature=0)) for prompt in (RawPrompt(tuple(ids)), QUESTION)
+    )
+    assert raw[0] == chat[0]
+    assert raw[-1].prompt_tokens == chat[-1].prompt_tokens
+    assert model.allowance.tokenising.used == 0
+
+
+def test_the_option_for_a_template_is_read_before_any_plan(tmp_path):
+    options = ModelOptions(chat_template=str(tmp_path / "missing.jinja"))
+    with pytest.raises(ModelError, match=r"missing\.jinja can't be read"):
+        asyncio.run(plan_model(TEXT_MODEL, options))
 
 
 def test_a_reply_ends_at_the_window(run, model):

@@ -4,9 +4,9 @@ import pytest
 
 from skerry.chat.template import ChatTemplate
 from skerry.errors import ModelError, RequestError
-from skerry.request import Image, Message
+from skerry.request import Audio, Image, Message
 
-PARTS = "{% for p in m.content %}{{ p.text if p.type == 'text' else '<i>' }};{% endfor %}"
+PARTS = "{% for p in m.content %}{{ p.text if p.type == 'text' else '<marker>' }};{% endfor %}"
 
 
 def each_message(body):
@@ -14,7 +14,7 @@ def each_message(body):
 
 
 def render(source, *messages):
-    template = ChatTemplate(source, {"bos_token": "<s>"}, "<marker>")
+    template = ChatTemplate(source, {"bos_token": "<s>"}, {Image: "<marker>"})
     return template.render(messages or [Message("user", ("Hi",))])
 
 
@@ -47,14 +47,19 @@ def test_templates_know_the_date():
         ("{{ '' + m.content }}", "Hi", "a<marker>b"),
         ("{{ m.content }}", "Hi", "a<marker>b"),
         ("{{ m.content if m.content is string else m.content | tojson }}", "Hi", "a<marker>b"),
-        (PARTS.replace(" else '<i>'", ""), "Hi;", "a;;b;"),
+        (PARTS.replace("<marker>", "<other>"), "Hi;", "a;<marker>;b;"),
         ("{% if m.content is string %}={{ m.content }}{% else %}" + PARTS + "{% endif %}",
-         "=Hi", "a;<i>;b;"),
+         "=Hi", "a;<marker>;b;"),
     ],
 )  # fmt: skip
 def test_content_takes_the_form_that_the_template_reads(body, one_text, mixed):
     assert render(each_message(body)) == one_text
     assert render(each_message(body), Message("user", ("a", Image(b""), "b"))) == mixed
+
+
+def test_a_separator_joins_the_parts_for_a_template_that_takes_strings():
+    template = ChatTemplate(each_message("{{ '' + m.content }}"), {}, {Image: "I", Audio: "A"}, "|")
+    assert template.render([Message("user", (Audio(b""), "a I", Image(b""), "b"))]) == "A|a I|I|b"
 
 
 def test_the_form_may_differ_by_role():

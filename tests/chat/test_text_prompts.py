@@ -108,7 +108,7 @@ def test_two_messages_cannot_spell_a_control_token_between_them(write_model):
 def test_a_model_with_no_template_only_continues_text(write_model):
     folder = write_model("llama3", chat_template=None)
     assert tokens(folder, "Hello") == reference(folder)("Hello").input_ids
-    with pytest.raises(RequestError, match="no chat template"):
+    with pytest.raises(RequestError, match=r"no chat template.*--chat-template FILE"):
         tokens(folder, user("Hello"))
 
 

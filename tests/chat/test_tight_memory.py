@@ -7,22 +7,19 @@ from functools import cache
 
 import numpy as np
 import pytest
-from msgspec.structs import replace
 from PIL import ExifTags
 from PIL import Image as Pillow
 
-from skerry.chat.allowance import Allowance
 from skerry.chat.images import largest_image_pixels
 from skerry.chat.prompt import PromptBuilder
-from skerry.chat.shares import divide, front_needs
 from skerry.checkpoints.checkpoint import Checkpoint
-from skerry.engine.plan import Plan
 from skerry.errors import RequestError
 from skerry.media import fetch
 from skerry.media.images import MAX_PIXELS
 from skerry.media.sources import MediaPolicy
 from skerry.request import Image, Message, Request
 from support.pictures import saved
+from support.prompts import planned_allowance
 from support.real import VISION_MODEL, model_folder, photo
 from support.web import running_site
 
@@ -37,11 +34,7 @@ def builder():
 
 
 def allowance_of(level):
-    needs = front_needs(builder().processor)
-    requests = getattr(needs, level) + WINDOW * needs.per_token
-    empty = Plan(**dict.fromkeys(Plan.__struct_fields__, 0))
-    plan = replace(empty, context_length=WINDOW, requests=requests)
-    return Allowance(divide(plan, builder().processor), None)
+    return planned_allowance(builder(), level, WINDOW)
 
 
 async def build(allowance, *parts):
@@ -70,7 +63,7 @@ def test_an_image_that_could_never_be_decoded_is_refused():
 
 
 def test_with_all_that_it_wants_the_front_reaches_the_limit_on_pixels():
-    pixels = largest_image_pixels(builder().processor, allowance_of("wanted").decoding.capacity)
+    pixels = largest_image_pixels(builder().senses, allowance_of("wanted").decoding.capacity)
     assert 0.999 * MAX_PIXELS < pixels <= MAX_PIXELS
 
 

@@ -123,7 +123,7 @@ def test_images_long_gone_are_not_even_read_and_the_rest_keep_their_names():
     picture = Image(saved(Pillow.new("RGB", (40, 30))))
     old = [user(Image(b"not an image"), "And this?"), assistant("A cat.")] * 600
     recent = [user(picture, "And this?"), assistant("Black.")] * 3
-    assert len(draft([*old, *recent, user("Sure?")], window=2000).tiles) == 13
+    assert len(draft([*old, *recent, user("Sure?")], window=2000).cuts) == 13
     with pytest.raises(RequestError, match=r"^image 604 \(in message 1207\)"):
         draft([*old, *recent, user(Image(b"?"))], window=2000)
 
@@ -145,7 +145,7 @@ def test_without_trim_the_refusal_says_how_to():
         ([user("a")] * (limits.MAX_PARTS + 1), "limit of 10000 messages"),
         ([user(*"a" * (limits.MAX_PARTS + 1))], "limit of 10000 messages or parts"),
         ([user("a" * limits.MAX_CHARACTERS), user("a")], "4000001 characters"),
-        ([user(*[Image(b"")] * (limits.MAX_IMAGES + 1))], "501 images, over the limit of 500"),
+        ([user(*[Image(b"")] * (limits.MAX_ATTACHMENTS + 1))], "501 images, over the limit of 500"),
     ],
 )
 @pytest.mark.parametrize("trim", [False, True])

@@ -10,6 +10,10 @@ BODY_COPIES = 4  # raw, parsed and decoded forms
 PIECE_CHARACTERS = 2048  # long text is counted a piece at a time
 COUNTING = 3_000_000
 
+DETOKENISED_BYTE = 12  # a growing buffer, then a string that is widened to four bytes a character
+RENDERED_CHARACTER = 240  # a shield makes one character 38, and there are a few copies
+RENDERED_MESSAGE = 2000
+
 PROMPT_TOKEN = 48
 OUTPUT_TOKEN = 320  # as an id, and as an event that waits to be read or is kept for one JSON reply
 _WORKER_TOKEN = 8  # each choice's own copy in the worker, with its page keys

@@ -33,7 +33,7 @@ class PromptBuilder:
     def __init__(self, checkpoint: Checkpoint, chat_template: str | None = None) -> None:
         """`chat_template` is the path of a file to use in place of every template of the model."""
         self.vocabulary = checkpoint.vocabulary()
-        self.senses = self.processor = Senses.of(checkpoint)
+        self.senses = Senses.of(checkpoint)
         vocab_size = checkpoint.config.decoder.vocab_size
         self.encoder = PromptEncoder(self.vocabulary, vocab_size, self.senses, chat_template)
 

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from skerry.chat import attachments, costs, limits
-from skerry.chat.allowance import Allowance, check_fit
+from skerry.chat.allowance import OUT_OF_MEMORY, Allowance
 from skerry.chat.encoder import PromptEncoder
+from skerry.chat.shares import MB
+from skerry.errors import RequestError
 from skerry.request import Message
-
-_DECODING_COPIES = 8  # of a text's UTF-8: a growing buffer, then up to four bytes a character
-_MESSAGE_BYTES = 2000  # its objects, and what a template puts around it
 
 
 class TokenTools:
@@ -20,7 +19,7 @@ class TokenTools:
     async def tokenize(self, text: str, *, add_special: bool, parse_special: bool) -> list[int]:
         tokenizer, capacity = self._encoder.tokenizer, self._allowance.tokenising.capacity
         limits.check_characters(len(text), "content")
-        check_fit(costs.tokenising(len(text), 0), capacity, "tokenising the text")
+        self._check_fit(costs.tokenising(len(text), 0), "content")
         tokens = size = costs.most_bytes([text])
         if size > costs.PIECE_CHARACTERS:
             enough = capacity // costs.tokenising(0, 1) + 1
@@ -33,7 +32,8 @@ class TokenTools:
             bos = self._encoder.vocabulary.bos
             return [bos, *ids] if add_special and bos is not None else ids
 
-        return await self._allowance.tokenise(costs.tokenising(size, tokens), work)
+        self._check_fit(cost := costs.tokenising(size, tokens), "content")
+        return await self._allowance.tokenise(cost, work)
 
     async def detokenize(self, ids: Sequence[int]) -> str:
         vocabulary = self._encoder.vocabulary
@@ -52,16 +52,27 @@ class TokenTools:
             return data.decode(errors="replace")
 
         size = await self._allowance.tokenise(0, measure)
-        return await self._allowance.tokenise(_DECODING_COPIES * size, work)
+        self._check_fit(cost := costs.DETOKENISED_BYTE * size, "tokens")
+        return await self._allowance.tokenise(cost, work)
 
     async def render(self, messages: Sequence[Message], media_marker: str) -> str:
         limits.check_parts(messages)
         found = attachments.in_messages(messages)
         self._encoder.senses.check(found)
         texts = [part for each in messages for part in each.parts if isinstance(part, str)]
-        limits.check_characters(sum(map(len, texts)), "messages")
-        size = costs.most_bytes(texts) + len(found) * len(media_marker)
-        return await self._allowance.tokenise(
-            costs.tokenising(size, 0) + _MESSAGE_BYTES * len(messages),
-            partial(self._encoder.chat_text, messages, found, media_marker),
-        )
+        limits.check_characters(characters := sum(map(len, texts)), "messages")
+        characters += len(found) * len(media_marker)
+        cost = costs.RENDERED_CHARACTER * characters + costs.RENDERED_MESSAGE * len(messages)
+        self._check_fit(cost, "messages")
+        rendering = partial(self._encoder.chat_text, messages, found, media_marker)
+        return await self._allowance.tokenise(cost, rendering)
+
+    def _check_fit(self, cost: int, param: str) -> None:
+        """Past a point, a higher memory limit adds nothing to this pool."""
+        if cost > (capacity := self._allowance.tokenising.capacity):
+            raise RequestError(
+                f"{param} is too long: it needs at least {cost / MB:.1f} MB, and the memory plan "
+                f"has {capacity / MB:.1f} MB for text; send less at a time",
+                param=param,
+                code=OUT_OF_MEMORY,
+            )
