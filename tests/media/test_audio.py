@@ -346,9 +346,9 @@ def test_an_m4a_index_that_would_take_gigabytes():
 
 
 def test_too_many_packets(monkeypatch):
-    monkeypatch.setattr(audio_limits, "MAX_PACKETS", 30)
+    monkeypatch.setattr(audio_limits, "MAX_PACKETS", 40)
     for kind in ("m4a", "webm"):
-        assert "over 30 packets" in refusal(clip(kind))
+        assert "over 40 packets" in refusal(clip(kind))
 
 
 def test_cover_art_over_the_limit():
@@ -361,3 +361,7 @@ def test_without_av(monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     monkeypatch.delitem(sys.modules, "skerry.media.audio_track", raising=False)
     assert "pip install 'skerry[audio]'" in refusal(wav(voice(0.1)))
+
+
+def test_an_m4a_in_a_file_that_was_made_too_large():
+    assert np.array_equal(heard(clip("m4a") + bytes(5_000_000)), heard(clip("m4a")))

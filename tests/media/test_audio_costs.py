@@ -17,8 +17,8 @@ SHORT = np.stack([voice(0.2, 48_000)] * 2, axis=1)
 
 
 def hard_files():
-    # Its pixels would take 64 MB, if anything decoded them.
-    cover = saved(Image.new("1", (8000, 8000)), "PNG")
+    # Its pixels would take 36 MB, if anything decoded them.
+    cover = saved(Image.new("L", (6000, 6000)), "PNG", compress_level=1)
 
     def lyrics(out):
         out.metadata["comment"] = "🎵" + "la " * 1_000_000
@@ -44,7 +44,6 @@ def above_estimate(folder, files):
         (folder / name).write_bytes(data)
     command = [sys.executable, Path(__file__).with_name("audio_peaks.py"), folder]
     results = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    print(*results.items(), sep="\n")
     return {case: figures for case, figures in results.items() if figures[0] > figures[1]}
 
 

@@ -11,15 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skerry.errors import RequestError
-from skerry.media.audio_formats import AUDIO_FORMATS, AudioFormat, identify_audio, is_audio
+from skerry.media.audio_formats import (
+    AUDIO_FORMATS,
+    AudioFormat,
+    audio_start,
+    identify_audio,
+    is_audio,
+)
 from skerry.media.audio_limits import (
-    LEAST_PACKET_BYTES,
     MAX_PACKETS,
     MAX_PART_BYTES,
     MAX_SECONDS,
     check_seconds,
 )
 from skerry.media.formats import identify
+from skerry.media.mp4_index import claimed_packets
 from skerry.request import SAMPLE_RATE
 
 if TYPE_CHECKING:
@@ -38,15 +44,18 @@ __all__ = [
 LIBRARY_BYTES = 28_000_000  # what av adds to a process, once every codec has run
 _CODEC_BYTES = 16_000_000  # the largest frame and the resampler's longest filter
 _PART_COPIES = 4
-_INDEX_ENTRY_BYTES = 64
+_INDEX_ENTRY_BYTES = 96
+
+_QUICK_BOXES = 10_000  # an estimate is made on the event loop
 
 
 def reading_bytes(data: bytes) -> int:
     """The most memory that `count_samples` takes, beside the file."""
-    found = identify_audio(data)
-    indexed = found and found.name in ("M4A", "WebM")
-    index = _INDEX_ENTRY_BYTES * min(len(data) // LEAST_PACKET_BYTES, MAX_PACKETS)
-    return _CODEC_BYTES + _PART_COPIES * min(len(data), MAX_PART_BYTES) + (index if indexed else 0)
+    start, found = audio_start(data), identify_audio(data)
+    packets = claimed_packets(data, start, _QUICK_BOXES) if found and found.name == "M4A" else 0
+    index = MAX_PACKETS if packets is None else min(packets, len(data), MAX_PACKETS)
+    part = min(max(len(data) - start, 0), MAX_PART_BYTES)
+    return _CODEC_BYTES + _PART_COPIES * part + _INDEX_ENTRY_BYTES * index
 
 
 def decoding_bytes(data: bytes, count: int) -> int:

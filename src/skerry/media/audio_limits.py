@@ -8,7 +8,6 @@ MAX_PACKETS = 500_000  # of all tracks: the longest clip beside 240 pictures a s
 MAX_PART_BYTES = 16_000_000  # a file's tags with their cover art, or one packet
 MAX_FRAME_VALUES = 8 * 65_536  # FLAC's largest
 MAX_TRACKS = 32
-LEAST_PACKET_BYTES = 4  # of the file, for each packet that its index lists
 
 _LIMIT = f"the limit of {MAX_SECONDS // 60} minutes"
 

@@ -125,7 +125,7 @@ def open_track(data: bytes, file_format: AudioFormat) -> Iterator[Track]:
     start = audio_start(data)
     if file_format.name == "M4A":
         packets = claimed_packets(data, start, limits.MAX_PACKETS)
-        if packets > len(data) // limits.LEAST_PACKET_BYTES:
+        if packets is None or packets > len(data):
             raise ValueError("its index lists more packets than it can hold")
         limits.check_packets(packets)
     file = _MeteredFile(memoryview(data)[start:])
