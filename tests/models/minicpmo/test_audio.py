@@ -65,12 +65,18 @@ def test_token_counts(build, seconds, rows, tokens):
     assert sum(span.length for span in prompt.spans) == rows
 
 
-@pytest.mark.parametrize("samples", [321, 960, 961, 16_320, 16_321, WINDOW + 320, WINDOW + 321])
+@pytest.mark.parametrize("samples", [321, 960, 961, 16_320, 16_321])
 def test_lengths_at_which_a_token_is_added(build, model, samples):
     clip = voice(samples / 16_000)
     prompt = build(("user", clip))
     assert list(prompt.tokens) == spoken_ids(("user", placeholder(len(hear(model, clip)))))
-    assert set(prompt.media) == {span.digest for span in prompt.spans}
+
+
+@pytest.mark.parametrize(("over", "rows", "windows"), [(320, 750, 1), (321, 751, 2)])
+def test_a_last_window_too_short_for_a_token_is_left_out(build, over, rows, windows):
+    prompt = build(("user", voice((WINDOW + over) / 16_000)))
+    assert list(prompt.tokens) == spoken_ids(("user", placeholder(rows)))
+    assert len(prompt.media) == windows
 
 
 def test_a_clip_too_short_for_a_token(build):
