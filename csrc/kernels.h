@@ -16,10 +16,24 @@ constexpr Index kBlock = 32;      // values that share one 8-bit scale
 constexpr Index kPageSlots = 32;  // positions in a page of keys and values
 constexpr Index kKeyBlock = 256;  // keys are split at multiples of this, and nowhere else
 constexpr Index kQueryRun = 48;   // the most queries that go over a block of keys together
+constexpr Index kSlabRows = 96;   // the most rows that go over a slab of narrow weights together
+constexpr Index kSlabPanels = 4;
 constexpr Index kMaxHeadSize = 512;
 constexpr Index kHeadAlign = 16;
 
-enum class Format { kQ8, kBF16, kF16, kF32 };
+// The quantised ones are GGUF's. Those from kQ4_0 on are called narrow.
+enum class Format { kQ8, kBF16, kF16, kF32, kQ4_0, kQ4_K, kQ5_K, kQ6_K };
+
+// The least that a file stores of a row. A quantised unit is some f16 scales and 32-bit words.
+struct Unit {
+  Index values;
+  Index bytes;
+  Index scales = 0;
+  bool scales_last = false;
+};
+constexpr Unit kUnits[] = {{32, 34, 1}, {1, 2},        {1, 2},        {1, 4},
+                           {32, 18, 1}, {256, 144, 2}, {256, 176, 2}, {256, 210, 1, true}};
+
 enum class Activation { kNone, kSilu, kGelu, kGeluTanh, kQuickGelu, kRelu };
 
 struct Rows {
@@ -35,7 +49,7 @@ struct Norm {
 };
 
 // Weights in panels of two vectors' width, where each lane owns one output. A panel is a run of
-// blocks of 32 inputs. In a gated matrix, the first vector is the gate of the second.
+// units of its format. In a gated matrix, the first vector is the gate of the second.
 struct PackedMatrix {
   uint8_t* data;
   const float* bias;  // in panel order, or null
@@ -54,11 +68,20 @@ struct QuantizedBlock {
   int32_t start;
 };
 
+// The same for narrow weights, whose blocks may have a scale for each half, or a minimum.
+struct NarrowBlock {
+  int8_t values[kBlock];
+  float scale;
+  float total;
+  int32_t starts[2];
+};
+
 struct Matmul {
   PackedMatrix matrix;
-  // The input, in tiles of rows: [tile][block][row], each a QuantizedBlock or 32 floats.
+  // The input, in tiles of rows: [tile][block][row], each one of the blocks above or 32 floats.
   uint8_t* prepared;
   Rows out;
+  Index out_stride;
   Activation activation;
   bool accumulate;
 };
@@ -104,6 +127,7 @@ struct Kernels {
 
   void (*widen)(float* out, const uint8_t* values, Format format, Index count);
   void (*pack_row)(const PackedMatrix& matrix, Index slot, const float* row);
+  void (*pack_units)(const PackedMatrix& matrix, Index slot, const uint8_t* units);
   void (*unpack_row)(const PackedMatrix& matrix, Index slot, float* row);
 
   void (*normalize)(float* out, const float* row, Index width, const Norm& norm);

@@ -11,22 +11,28 @@ constexpr Index kTaskRowBytes = 192 * 1024;
 constexpr Index kTasksPerThread = 32;
 constexpr Index kLeastTaskWeightBytes = 16 * 1024;
 
-Index value_bytes(Format format) { return format == Format::kF32 ? 4 : 2; }
+const Unit& unit_of(Format format) { return kUnits[int(format)]; }
+bool is_float(Format format) { return unit_of(format).scales == 0; }
+bool is_narrow(Format format) { return format >= Format::kQ4_0; }
+
+Index stored_bytes(Format format, Index values) {
+  return values / unit_of(format).values * unit_of(format).bytes;
+}
 
 Index tile_rows(const Kernels& kernels, Format format) {
-  return format == Format::kQ8 ? kernels.quantized_tile_rows : kernels.float_tile_rows;
+  return is_float(format) ? kernels.float_tile_rows : kernels.quantized_tile_rows;
 }
 
 Index prepared_row_bytes(Format format, Index inputs) {
-  const Index block = format == Format::kQ8 ? sizeof(QuantizedBlock) : kBlock * sizeof(float);
-  return divide_up(inputs, kBlock) * block;
+  const Index quantized = is_narrow(format) ? sizeof(NarrowBlock) : sizeof(QuantizedBlock);
+  return divide_up(inputs, kBlock) * (is_float(format) ? kBlock * sizeof(float) : quantized);
 }
 
 PackedMatrix layout(const Kernels& kernels, Format format, Index rows, Index inputs, bool gated) {
   require(rows > 0 && inputs > 0 && (!gated || rows % 2 == 0), "not the shape of a matrix");
+  require(!is_narrow(format) || inputs % unit_of(format).values == 0, "not whole units");
   const Index panel = 2 * kernels.lanes;
   const Index blocks = divide_up(inputs, kBlock);
-  const Index block_bytes = format == Format::kQ8 ? kBlock + 2 : kBlock * value_bytes(format);
   return {.data = nullptr,
           .bias = nullptr,
           .format = format,
@@ -34,7 +40,7 @@ PackedMatrix layout(const Kernels& kernels, Format format, Index rows, Index inp
           .inputs = inputs,
           .blocks = blocks,
           .panels = divide_up(rows, panel),
-          .panel_bytes = panel * blocks * block_bytes};
+          .panel_bytes = panel * stored_bytes(format, blocks * kBlock)};
 }
 
 }  // namespace
@@ -49,9 +55,15 @@ Index Matrix::scratch_bytes(const Kernels& kernels, Format format, Index rows, I
 }
 
 Matrix::Matrix(const Kernels& kernels, Format format, Index rows, Index inputs, bool gated,
-               std::span<uint8_t> storage, std::span<const float> bias)
-    : kernels_(kernels), rows_(rows), packed_(layout(kernels, format, rows, inputs, gated)) {
+               std::span<uint8_t> storage, std::span<const float> bias, Index columns_before,
+               Index columns_after)
+    : kernels_(kernels),
+      rows_(rows),
+      columns_before_(columns_before),
+      columns_after_(columns_after),
+      packed_(layout(kernels, format, rows, inputs, gated)) {
   require(std::ssize(storage) >= packed_.panels * packed_.panel_bytes, "storage is too small");
+  require(columns_before >= 0 && columns_after >= 0, "negative columns");
   packed_.data = storage.data();
   if (bias.empty()) return;
   require(std::ssize(bias) == rows, "the bias does not match the matrix");
@@ -69,12 +81,19 @@ Index Matrix::slot(Index row) const {
 
 void Matrix::fill(Context& context, Index first_row, std::span<const uint8_t> values,
                   Format source) {
-  const Index row_bytes = packed_.inputs * value_bytes(source);
+  const Index inputs = packed_.inputs, row_bytes = stored_bytes(source, inputs);
+  const Format target = packed_.format;
+  require(is_float(source) ? target != Format::kQ5_K && target != Format::kQ6_K : source == target,
+          "no conversion between these formats");
+  require(inputs % unit_of(source).values == 0 && std::ssize(values) % row_bytes == 0,
+          "not whole rows");
   const Index rows = std::ssize(values) / row_bytes;
-  require(source != Format::kQ8 && std::ssize(values) % row_bytes == 0, "not whole rows of floats");
   require(first_row >= 0 && first_row + rows <= rows_, "rows outside the matrix");
-  context.for_rows(rows, packed_.inputs, 2 * kernels_.lanes, [&](Index row, float* widened) {
-    kernels_.widen(widened, values.data() + row * row_bytes, source, packed_.inputs);
+  // A vector's rows share cache lines, so they go to one thread.
+  context.for_rows(rows, inputs, kernels_.lanes, [&](Index row, float* widened) {
+    const uint8_t* stored = values.data() + row * row_bytes;
+    if (!is_float(source)) return kernels_.pack_units(packed_, slot(first_row + row), stored);
+    kernels_.widen(widened, stored, source, inputs);
     kernels_.pack_row(packed_, slot(first_row + row), widened);
   });
 }
@@ -90,7 +109,8 @@ void Matrix::embed(Context& context, Rows out, std::span<const int32_t> tokens) 
 void Matrix::multiply(Context& context, Rows out, Rows x, const Norm* norm, Activation activation,
                       bool accumulate) const {
   require(x.width == packed_.inputs, "the input does not match the matrix");
-  require(out.count == x.count && out.width == rows_ / (packed_.gated ? 2 : 1),
+  const Index columns = rows_ / (packed_.gated ? 2 : 1);
+  require(out.count == x.count && out.width == columns_before_ + columns + columns_after_,
           "wrong output shape");
   if (x.count == 0) return;
 
@@ -98,7 +118,8 @@ void Matrix::multiply(Context& context, Rows out, Rows x, const Norm* norm, Acti
   const Index row_bytes = prepared_row_bytes(packed_.format, x.width);
   uint8_t* prepared =
       context.shared.get<uint8_t>(scratch_bytes(kernels_, packed_.format, x.count, x.width));
-  const Matmul job = {packed_, prepared, out, activation, accumulate};
+  const Rows own = {out.data + columns_before_, out.count, columns};
+  const Matmul job = {packed_, prepared, own, out.width, activation, accumulate};
 
   context.for_rows(x.count, x.width, tile, [&](Index row, float* normed) {
     const float* values = x.data + row * x.width;
@@ -106,13 +127,15 @@ void Matrix::multiply(Context& context, Rows out, Rows x, const Norm* norm, Acti
     kernels_.prepare_row(job, row, norm ? normed : values);
   });
 
-  const Index most_rows = std::max(kTaskRowBytes / row_bytes, 8 * tile);
+  const bool by_slabs = is_narrow(packed_.format) && x.count > 2 * tile;
+  const Index most_rows = by_slabs ? kSlabRows : std::max(kTaskRowBytes / row_bytes, 8 * tile);
   const Index task_rows = round_up(divide_up(x.count, divide_up(x.count, most_rows)), tile);
   const Index row_groups = divide_up(x.count, task_rows);
   const Index wanted_groups = divide_up(kTasksPerThread * context.pool.threads(), row_groups);
   const Index task_panels =
-      std::max(packed_.panels / wanted_groups,
-               divide_up(kLeastTaskWeightBytes, packed_.panel_bytes * x.count));
+      round_up(std::max(packed_.panels / wanted_groups,
+                        divide_up(kLeastTaskWeightBytes, packed_.panel_bytes * x.count)),
+               by_slabs ? kSlabPanels : 1);
   const Index panel_groups = divide_up(packed_.panels, task_panels);
   context.pool.run(row_groups * panel_groups, [&](Index task, Index) {
     const Index row = task / panel_groups * task_rows, panel = task % panel_groups * task_panels;

@@ -16,9 +16,10 @@ class Matrix {
   // What `multiply` needs for this many rows of input.
   static Index scratch_bytes(const Kernels& kernels, Format format, Index rows, Index inputs);
 
-  // The storage is the caller's, and all zeros.
+  // The storage is the caller's, and all zeros. Other matrices may write the columns around ours.
   Matrix(const Kernels& kernels, Format format, Index rows, Index inputs, bool gated,
-         std::span<uint8_t> storage, std::span<const float> bias);
+         std::span<uint8_t> storage, std::span<const float> bias, Index columns_before,
+         Index columns_after);
 
   void fill(Context& context, Index first_row, std::span<const uint8_t> values, Format source);
   void embed(Context& context, Rows out, std::span<const int32_t> tokens) const;
@@ -30,6 +31,8 @@ class Matrix {
 
   const Kernels& kernels_;
   Index rows_;
+  Index columns_before_;
+  Index columns_after_;
   PackedMatrix packed_;
   std::vector<float> bias_;
 };

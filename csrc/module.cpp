@@ -71,7 +71,11 @@ void bind_data(nb::module_& m) {
       .value("q8_0", Format::kQ8)
       .value("bf16", Format::kBF16)
       .value("f16", Format::kF16)
-      .value("f32", Format::kF32);
+      .value("f32", Format::kF32)
+      .value("q4_0", Format::kQ4_0)
+      .value("q4_k", Format::kQ4_K)
+      .value("q5_k", Format::kQ5_K)
+      .value("q6_k", Format::kQ6_K);
   nb::enum_<Activation>(m, "Activation")
       .value("none", Activation::kNone)
       .value("silu", Activation::kSilu)
@@ -90,12 +94,13 @@ void bind_data(nb::module_& m) {
       .def(
           "__init__",
           [](Matrix* self, const Context& context, Format format, Index rows, Index inputs,
-             bool gated, Array<uint8_t> storage, std::optional<Array<const float>> bias) {
-            new (self)
-                Matrix(context.kernels, format, rows, inputs, gated, values(storage), values(bias));
+             bool gated, Array<uint8_t> storage, std::optional<Array<const float>> bias,
+             Index columns_before, Index columns_after) {
+            new (self) Matrix(context.kernels, format, rows, inputs, gated, values(storage),
+                              values(bias), columns_before, columns_after);
           },
           "context"_a, "format"_a, "rows"_a, "inputs"_a, "gated"_a, "storage"_a.noconvert(),
-          "bias"_a.none(), nb::keep_alive<1, 7>());
+          "bias"_a.none(), "columns_before"_a = 0, "columns_after"_a = 0, nb::keep_alive<1, 7>());
   nb::class_<PagedLayer>(m, "PagedLayer")
       .def(
           "__init__",

@@ -1,4 +1,14 @@
+import os
+import tempfile
+
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+_cache = tempfile.TemporaryDirectory(prefix="skerry-cache-")
+os.environ["SKERRY_CACHE_DIR"] = _cache.name
+
+
+def pytest_unconfigure():
+    _cache.cleanup()

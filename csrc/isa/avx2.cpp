@@ -46,6 +46,11 @@ SKERRY_INLINE Ints splat_int(int32_t x) { return _mm256_set1_epi32(x); }
 SKERRY_INLINE Ints load_ints(const void* p) {
   return _mm256_loadu_si256(static_cast<const Ints*>(p));
 }
+SKERRY_INLINE void store_ints(void* p, Ints x) { _mm256_storeu_si256(static_cast<Ints*>(p), x); }
+SKERRY_INLINE Ints masked(Ints x, uint32_t mask) { return _mm256_and_si256(x, splat_int(mask)); }
+SKERRY_INLINE Ints either(Ints a, Ints b) { return _mm256_or_si256(a, b); }
+SKERRY_INLINE Ints shift_left(Ints x, int bits) { return _mm256_sllv_epi32(x, splat_int(bits)); }
+SKERRY_INLINE Ints shift_right(Ints x, int bits) { return _mm256_srlv_epi32(x, splat_int(bits)); }
 SKERRY_INLINE Ints round_to_ints(Floats x) { return _mm256_cvtps_epi32(x); }
 SKERRY_INLINE Floats to_floats(Ints x) { return _mm256_cvtepi32_ps(x); }
 
@@ -55,6 +60,9 @@ SKERRY_INLINE Floats times_exp2_floor(Floats a, Floats x) {
   return _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a), exponent));
 }
 
+SKERRY_INLINE Floats if_less(Floats a, Floats b, Floats then, Floats otherwise) {
+  return _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
+}
 SKERRY_INLINE Floats select_lanes(int first, int end, Floats inside, Floats outside) {
   const Ints lane = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
   const Ints mask = _mm256_andnot_si256(_mm256_cmpgt_epi32(splat_int(first), lane),
@@ -109,6 +117,24 @@ SKERRY_INLINE Ints dot_bytes(Ints sums, WeightBytes weights, Ints activations) {
   return dot_words(sums, pairs, _mm256_set1_epi16(1));
 }
 SKERRY_INLINE Floats scale_dot(Ints sums, Floats scales) { return mul(to_floats(sums), scales); }
+
+// Narrow weights are summed in 16 bits, two sums a lane. These may wrap on the way, but with the
+// offset taken off they end within 16 x 16 x 127, or 8 x 32 x 127 for 6 bits.
+SKERRY_INLINE int32_t narrow_start(const int8_t* values, Index count, int offset) {
+  int low = 0, high = 0;
+  for (Index i = 0; i < count; i += 4) {
+    low += values[i] + values[i + 1];
+    high += values[i + 2] + values[i + 3];
+  }
+  return int32_t(uint16_t(-offset * low) | uint32_t(-offset * high) << 16);
+}
+SKERRY_INLINE Ints dot_narrow(Ints sums, Ints weights, Ints activations) {
+  asm("vpaddw %1, %0, %0" : "+x"(sums) : "x"(_mm256_maddubs_epi16(weights, activations)));
+  return sums;
+}
+SKERRY_INLINE Floats scale_narrow(Ints sums, Floats scales) {
+  return scale_dot(_mm256_madd_epi16(sums, _mm256_set1_epi16(1)), scales);
+}
 
 }  // namespace
 }  // namespace skerry

@@ -35,6 +35,9 @@ SKERRY_INLINE Floats fraction(Floats x) {
 }
 SKERRY_INLINE Floats times_exp2_floor(Floats a, Floats x) { return _mm512_scalef_ps(a, x); }
 
+SKERRY_INLINE Floats if_less(Floats a, Floats b, Floats then, Floats otherwise) {
+  return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), otherwise, then);
+}
 SKERRY_INLINE Floats select_lanes(int first, int end, Floats inside, Floats outside) {
   const Ints lane = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
   const __mmask16 from_first = _mm512_cmpge_epi32_mask(lane, _mm512_set1_epi32(first));
@@ -44,6 +47,11 @@ SKERRY_INLINE Floats select_lanes(int first, int end, Floats inside, Floats outs
 
 SKERRY_INLINE Ints splat_int(int32_t x) { return _mm512_set1_epi32(x); }
 SKERRY_INLINE Ints load_ints(const void* p) { return _mm512_loadu_si512(p); }
+SKERRY_INLINE void store_ints(void* p, Ints x) { _mm512_storeu_si512(static_cast<Ints*>(p), x); }
+SKERRY_INLINE Ints masked(Ints x, uint32_t mask) { return _mm512_and_si512(x, splat_int(mask)); }
+SKERRY_INLINE Ints either(Ints a, Ints b) { return _mm512_or_si512(a, b); }
+SKERRY_INLINE Ints shift_left(Ints x, int bits) { return _mm512_sllv_epi32(x, splat_int(bits)); }
+SKERRY_INLINE Ints shift_right(Ints x, int bits) { return _mm512_srlv_epi32(x, splat_int(bits)); }
 SKERRY_INLINE Ints round_to_ints(Floats x) { return _mm512_cvtps_epi32(x); }
 SKERRY_INLINE Floats to_floats(Ints x) { return _mm512_cvtepi32_ps(x); }
 
@@ -94,6 +102,15 @@ SKERRY_INLINE Ints dot_bytes(Ints sums, WeightBytes weights, Ints activations) {
 SKERRY_INLINE Floats scale_dot(Ints sums, Floats scales) {
   return mul_add(_mm512_castsi512_ps(sums), scales, mul(scales, splat(-kBias)));
 }
+
+// A narrow format's scale has at most 19 bits, so the same holds for it.
+SKERRY_INLINE int32_t narrow_start(const int8_t* values, Index count, int offset) {
+  return kBiasBits - offset * sum_bytes(values, count);
+}
+SKERRY_INLINE Ints dot_narrow(Ints sums, Ints weights, Ints activations) {
+  return dot_bytes(sums, weights, activations);
+}
+SKERRY_INLINE Floats scale_narrow(Ints sums, Floats scales) { return scale_dot(sums, scales); }
 
 }  // namespace
 }  // namespace skerry

@@ -66,6 +66,19 @@ SKERRY_INLINE Ints splat_int(int32_t x) {
   return each([&](int) { return x; });
 }
 SKERRY_INLINE Ints load_ints(const void* p) { return read<Ints>(p); }
+SKERRY_INLINE void store_ints(void* p, Ints x) { memcpy(p, &x, sizeof x); }
+SKERRY_INLINE Ints masked(Ints x, uint32_t mask) {
+  return each([&](int i) { return int32_t(x.lane[i] & mask); });
+}
+SKERRY_INLINE Ints either(Ints a, Ints b) {
+  return each([&](int i) { return a.lane[i] | b.lane[i]; });
+}
+SKERRY_INLINE Ints shift_left(Ints x, int bits) {
+  return each([&](int i) { return int32_t(uint32_t(x.lane[i]) << bits); });
+}
+SKERRY_INLINE Ints shift_right(Ints x, int bits) {
+  return each([&](int i) { return int32_t(uint32_t(x.lane[i]) >> bits); });
+}
 SKERRY_INLINE Floats to_floats(Ints x) {
   return each([&](int i) { return float(x.lane[i]); });
 }
@@ -89,6 +102,9 @@ SKERRY_INLINE Floats times_exp2_floor(Floats a, Floats x) {
   });
 }
 
+SKERRY_INLINE Floats if_less(Floats a, Floats b, Floats then, Floats otherwise) {
+  return each([&](int i) { return a.lane[i] < b.lane[i] ? then.lane[i] : otherwise.lane[i]; });
+}
 SKERRY_INLINE Floats select_lanes(int first, int end, Floats inside, Floats outside) {
   return each([&](int i) { return i >= first && i < end ? inside.lane[i] : outside.lane[i]; });
 }
@@ -152,6 +168,16 @@ SKERRY_INLINE Ints dot_bytes(Ints sums, WeightBytes weights, Ints activations) {
   return dot_parts<8>(sums, weights, activations);
 }
 SKERRY_INLINE Floats scale_dot(Ints sums, Floats scales) { return mul(to_floats(sums), scales); }
+
+// Narrow weights are stored plus an offset that makes them positive. Their dot product with
+// `count` activations starts from what takes that off again.
+SKERRY_INLINE int32_t narrow_start(const int8_t* values, Index count, int offset) {
+  return -offset * sum_bytes(values, count);
+}
+SKERRY_INLINE Ints dot_narrow(Ints sums, Ints weights, Ints activations) {
+  return dot_parts<8>(sums, weights, activations);
+}
+SKERRY_INLINE Floats scale_narrow(Ints sums, Floats scales) { return scale_dot(sums, scales); }
 
 }  // namespace
 }  // namespace skerry

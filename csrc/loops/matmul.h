@@ -30,9 +30,18 @@ struct Lookahead {
 
 using TileSums = float (*)[kPanel];
 
+template <int Height>
+SKERRY_INLINE void store_sums(TileSums out, const Floats (&sums)[Height][2]) {
+  SKERRY_UNROLL
+  for (int r = 0; r < Height; ++r) {
+    store(out[r], sums[r][0]);
+    store(out[r] + kLanes, sums[r][1]);
+  }
+}
+
 struct QuantizedTile {
   using Block = QuantizedBlock;
-  static constexpr int kRows = kQuantizedTileRows;
+  static constexpr int kRows = kQuantizedTileRows, kTallest = kRows;
 
   template <int Height>
   SKERRY_TILE static void run(TileSums out, const Block* rows, const uint8_t* weights, Index blocks,
@@ -68,19 +77,14 @@ struct QuantizedTile {
       rows += kRows;
       weights += kQuantizedBlockBytes;
     }
-
-    SKERRY_UNROLL
-    for (int r = 0; r < Height; ++r) {
-      store(out[r], sums[r][0]);
-      store(out[r] + kLanes, sums[r][1]);
-    }
+    store_sums(out, sums);
   }
 };
 
 template <Format Stored>
 struct FloatTile {
   using Block = FloatBlock;
-  static constexpr int kRows = kFloatTileRows;
+  static constexpr int kRows = kFloatTileRows, kTallest = kRows;
   static constexpr Index kInputBytes = kPanel * (Stored == Format::kF32 ? 4 : 2);
 
   static SKERRY_INLINE Floats load_vector(const uint8_t* weights, int v) {
@@ -113,12 +117,7 @@ struct FloatTile {
         }
       }
     }
-
-    SKERRY_UNROLL
-    for (int r = 0; r < Height; ++r) {
-      store(out[r], sums[r][0]);
-      store(out[r] + kLanes, sums[r][1]);
-    }
+    store_sums(out, sums);
   }
 };
 
@@ -129,15 +128,15 @@ void finish_tile(const Matmul& job, TileSums sums, Index first_row, Index height
   const Floats left_bias = matrix.bias ? load(matrix.bias + panel * kPanel) : splat(0.0f);
   const Floats right_bias = matrix.bias ? load(matrix.bias + panel * kPanel + kLanes) : splat(0.0f);
   const Index column = panel * (matrix.gated ? kLanes : kPanel);
-  const Index width = job.out.width;
-  const Index room = width - column;
+  const Index stride = job.out_stride;
+  const Index room = job.out.width - column;
   const bool gated = matrix.gated;
   const bool accumulate = job.accumulate;
   const auto write = [&](float* out, Floats x, Index count) {
     store_some(out, accumulate ? add(x, load_some(out, count)) : x, count);
   };
-  float* out = job.out.data + first_row * width + column;
-  for (Index r = 0; r < height; ++r, out += width) {
+  float* out = job.out.data + first_row * stride + column;
+  for (Index r = 0; r < height; ++r, out += stride) {
     const Floats left = activate<Kind>(add(load(sums[r]), left_bias));
     const Floats right = add(load(sums[r] + kLanes), right_bias);
     write(out, gated ? mul(left, right) : left, room);
@@ -145,15 +144,19 @@ void finish_tile(const Matmul& job, TileSums sums, Index first_row, Index height
   }
 }
 
+SKERRY_INLINE void finish(const Matmul& job, TileSums sums, Index first_row, Index height,
+                          Index panel) {
+  static constexpr decltype(&finish_tile<Activation::kNone>) finishers[] = {
+      finish_tile<Activation::kNone>,      finish_tile<Activation::kSilu>,
+      finish_tile<Activation::kGelu>,      finish_tile<Activation::kGeluTanh>,
+      finish_tile<Activation::kQuickGelu>, finish_tile<Activation::kRelu>};
+  finishers[int(job.activation)](job, sums, first_row, height, panel);
+}
+
 // A panel stays in the nearest cache while the rows pass over it.
 template <class Tile>
 void multiply_tiles(const Matmul& job, Index first_row, Index end_row, Index first_panel,
                     Index end_panel) {
-  constexpr decltype(&finish_tile<Activation::kNone>) finishers[] = {
-      finish_tile<Activation::kNone>,      finish_tile<Activation::kSilu>,
-      finish_tile<Activation::kGelu>,      finish_tile<Activation::kGeluTanh>,
-      finish_tile<Activation::kQuickGelu>, finish_tile<Activation::kRelu>};
-  const auto finish = finishers[int(job.activation)];
   alignas(64) float sums[Tile::kRows][kPanel];
   const Index blocks = job.matrix.blocks, panel_bytes = job.matrix.panel_bytes;
   const Index tiles = (end_row - first_row + Tile::kRows - 1) / Tile::kRows;
@@ -165,10 +168,10 @@ void multiply_tiles(const Matmul& job, Index first_row, Index end_row, Index fir
     Lookahead ahead = {weights + panel_bytes, panel_bytes / Lookahead::kStreams, share, 0};
     for (Index row = first_row; row < end_row; row += Tile::kRows) {
       const auto* rows = prepared_row<typename Tile::Block, Tile::kRows>(job, row);
-      with_rows<Tile::kRows>(end_row - row, [&]<int Height>() {
+      with_rows<Tile::kTallest>(end_row - row, [&]<int Height>() {
         // Output rows lie far apart, so these would miss the cache one after another.
-        const float* out = job.out.data + row * job.out.width + panel * columns;
-        for (int r = 0; r < Height; ++r, out += job.out.width) {
+        const float* out = job.out.data + row * job.out_stride + panel * columns;
+        for (int r = 0; r < Height; ++r, out += job.out_stride) {
           prefetch(out);
           prefetch(out + columns - 1);
         }
@@ -178,14 +181,6 @@ void multiply_tiles(const Matmul& job, Index first_row, Index end_row, Index fir
       if (ahead.line >= lines) ahead.lines_per_block = 0;
     }
   }
-}
-
-void multiply(const Matmul& job, Index first_row, Index end_row, Index first_panel,
-              Index end_panel) {
-  constexpr decltype(&multiply_tiles<QuantizedTile>) by_format[] = {
-      multiply_tiles<QuantizedTile>, multiply_tiles<FloatTile<Format::kBF16>>,
-      multiply_tiles<FloatTile<Format::kF16>>, multiply_tiles<FloatTile<Format::kF32>>};
-  by_format[int(job.matrix.format)](job, first_row, end_row, first_panel, end_panel);
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // Rows of weights and activations, into and out of the layouts that the tiles read.
 //
-// A block of a panel, by format:
-//   8-bit      [input / 4][output][4] bytes, then an f16 scale for each output
+// A panel, by format:
+//   quantised  for each unit of the file's: its words as [word][output], then [scale][output]
 //   bf16       [input][lane][2], with the first vector in each lane's low half
 //   f16, f32   [input][output]
 #pragma once
@@ -94,57 +94,43 @@ struct PackedRow {
 
 constexpr uint32_t kOffsetBytes = kWeightOffset * 0x01010101u;
 
-// The matrix starts out as zeros, and a float format is never narrower than the row's source.
-void pack_row(const PackedMatrix& matrix, Index slot, const float* row) {
-  const PackedRow packed(matrix, slot);
-  const Index inputs = matrix.inputs;
-  switch (matrix.format) {
-    case Format::kQ8:
-      return for_blocks(row, inputs, [&](Index index, const Floats(&values)[kBlockVectors]) {
-        // Values are rounded against the scale as stored, which must not leave any above 127.
-        const float step = block_step(values);
-        uint16_t scale = to_f16(step);
-        if (from_f16(scale) * 127.49f < step * 127) ++scale;
-        QuantizedBlock block;
-        quantize(block, values, from_f16(scale));
-        packed.scale(index) = scale;
-        for (Index group = 0; group < kBlock / 4; ++group) {
-          const uint32_t bytes = read<uint32_t>(block.values + 4 * group) ^ kOffsetBytes;
-          memcpy(packed.four_bytes(index, group), &bytes, 4);
-        }
-      });
-    case Format::kBF16:
-      for (Index i = 0; i < inputs; ++i) packed.bf16(i) = reinterpret<uint32_t>(row[i]) >> 16;
-      return;
-    case Format::kF16:
-      for (Index i = 0; i < inputs; ++i) packed.f16(i) = to_f16(row[i]);
-      return;
-    case Format::kF32:
-      for (Index i = 0; i < inputs; ++i) packed.f32(i) = row[i];
-      return;
+// Puts one unit, as a file stores it, in its place in the panel.
+SKERRY_INLINE void pack_unit(const PackedRow& packed, Format format, Index index,
+                             const uint8_t* stored) {
+  const Unit unit = kUnits[int(format)];
+  const Index words = (unit.bytes - 2 * unit.scales) / 4;
+  const uint8_t* word = unit.scales_last ? stored : stored + 2 * unit.scales;
+  const uint8_t* scale = unit.scales_last ? stored + 4 * words : stored;
+  uint8_t* out = packed.panel + index * unit.bytes * kPanel;
+  for (Index i = 0; i < words; ++i, out += 4 * kPanel) {
+    const uint32_t bytes = read<uint32_t>(word + 4 * i) ^ (format == Format::kQ8) * kOffsetBytes;
+    memcpy(out + 4 * packed.lane, &bytes, 4);
+  }
+  for (Index i = 0; i < unit.scales; ++i, out += 2 * kPanel) {
+    memcpy(out + 2 * packed.lane, scale + 2 * i, 2);
   }
 }
 
-void unpack_row(const PackedMatrix& matrix, Index slot, float* row) {
-  const PackedRow packed(matrix, slot);
-  const Index inputs = matrix.inputs;
-  switch (matrix.format) {
-    case Format::kQ8:
-      for (Index i = 0; i < inputs; ++i) {
-        const auto value =
-            int8_t(packed.four_bytes(i / kBlock, i % kBlock / 4)[i % 4] ^ kWeightOffset);
-        row[i] = value * from_f16(packed.scale(i / kBlock));
-      }
-      return;
-    case Format::kBF16:
-      for (Index i = 0; i < inputs; ++i) row[i] = from_bf16(packed.bf16(i));
-      return;
-    case Format::kF16:
-      for (Index i = 0; i < inputs; ++i) row[i] = from_f16(packed.f16(i));
-      return;
-    case Format::kF32:
-      for (Index i = 0; i < inputs; ++i) row[i] = packed.f32(i);
-      return;
+void pack_8_bits(const PackedRow& packed, const float* row, Index inputs) {
+  for_blocks(row, inputs, [&](Index index, const Floats(&values)[kBlockVectors]) {
+    // Values are rounded against the scale as stored, which must not leave any above 127.
+    const float step = block_step(values);
+    uint16_t scale = to_f16(step);
+    if (from_f16(scale) * 127.49f < step * 127) ++scale;
+    QuantizedBlock block;
+    quantize(block, values, from_f16(scale));
+    packed.scale(index) = scale;
+    for (Index group = 0; group < kBlock / 4; ++group) {
+      const uint32_t bytes = read<uint32_t>(block.values + 4 * group) ^ kOffsetBytes;
+      memcpy(packed.four_bytes(index, group), &bytes, 4);
+    }
+  });
+}
+
+void unpack_8_bits(const PackedRow& packed, float* row, Index inputs) {
+  for (Index i = 0; i < inputs; ++i) {
+    const auto value = int8_t(packed.four_bytes(i / kBlock, i % kBlock / 4)[i % 4] ^ kWeightOffset);
+    row[i] = value * from_f16(packed.scale(i / kBlock));
   }
 }
 
@@ -153,20 +139,6 @@ template <class Block, int TileRows>
 SKERRY_INLINE Block* prepared_row(const Matmul& job, Index row) {
   const Index tile_start = row / TileRows * TileRows * job.matrix.blocks;
   return reinterpret_cast<Block*>(job.prepared) + tile_start + row % TileRows;
-}
-
-void prepare_row(const Matmul& job, Index row, const float* values) {
-  if (job.matrix.format == Format::kQ8) {
-    auto* blocks = prepared_row<QuantizedBlock, kQuantizedTileRows>(job, row);
-    for_blocks(values, job.matrix.inputs, [&](Index index, const Floats(&block)[kBlockVectors]) {
-      quantize(blocks[index * kQuantizedTileRows], block, block_step(block));
-    });
-  } else {
-    auto* blocks = prepared_row<FloatBlock, kFloatTileRows>(job, row);
-    for_blocks(values, job.matrix.inputs, [&](Index index, const Floats(&block)[kBlockVectors]) {
-      memcpy(&blocks[index * kFloatTileRows], block, sizeof(FloatBlock));
-    });
-  }
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "kernels.h"
 
 #define SKERRY_INLINE inline __attribute__((always_inline))
+#define SKERRY_LAMBDA __attribute__((always_inline))
 // A tile needs every register, and gets them only in a function of its own.
 #define SKERRY_TILE __attribute__((noinline))
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
@@ -37,6 +38,12 @@ SKERRY_INLINE T lesser(T a, T b) {
 template <class T>
 SKERRY_INLINE T greater(T a, T b) {
   return a > b ? a : b;
+}
+
+SKERRY_INLINE int32_t sum_bytes(const int8_t* values, Index count) {
+  int32_t sum = 0;
+  for (Index i = 0; i < count; ++i) sum += values[i];
+  return sum;
 }
 
 SKERRY_INLINE void prefetch(const void* p) { __builtin_prefetch(p, 0, 2); }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "loops/attention.h"
-#include "loops/matmul.h"
+#include "loops/formats.h"
 
 namespace skerry {
 namespace {
@@ -15,6 +15,7 @@ constexpr Kernels make_kernels(const char* name) {
       .float_tile_rows = kFloatTileRows,
       .widen = widen,
       .pack_row = pack_row,
+      .pack_units = pack_units,
       .unpack_row = unpack_row,
       .normalize = normalize,
       .prepare_row = prepare_row,

@@ -73,23 +73,23 @@ def assert_close(ours, expected):
 @settings(max_examples=30)
 @given(problem=problems(), chunk=st.sampled_from([50, 1000]))
 def test_equals_torch(isa, problem, chunk):
-    ours = attend(CpuOps(isa, 2, quantize=True), **problem, chunk=chunk)
+    ours = attend(CpuOps(isa, 2, "q8_0"), **problem, chunk=chunk)
     assert_close(ours, attend(REFERENCE, **problem))
 
 
 @settings(max_examples=20)
 @given(problem=problems(), chunk=st.sampled_from([1, 5, 47]), threads=st.sampled_from([1, 2, 5]))
 def test_bits_do_not_depend_on_batch_chunks_threads_or_old_pages(isa, problem, chunk, threads):
-    ops = CpuOps(isa, 1, quantize=True)
+    ops = CpuOps(isa, 1, "q8_0")
     alone = [attend(ops, **problem | {"sequences": [qkv]}) for qkv in problem["sequences"]]
-    together = attend(CpuOps(isa, threads, quantize=True), **problem, chunk=chunk, stale=np.nan)
+    together = attend(CpuOps(isa, threads, "q8_0"), **problem, chunk=chunk, stale=np.nan)
     assert together.tobytes() == np.concatenate(alone).tobytes()
 
 
 def test_an_encoder_attends_both_ways(isa):
     shape = AttentionShape(3, 3, 72)
     qkv = normal(np.random.default_rng(1), 577, shape.qkv_width, scale=1.5)
-    ours = attend(CpuOps(isa, 2, quantize=True), shape, [qkv], causal=False)
+    ours = attend(CpuOps(isa, 2, "q8_0"), shape, [qkv], causal=False)
     assert_close(ours, attend(REFERENCE, shape, [qkv], causal=False))
 
 
@@ -98,7 +98,7 @@ def test_equal_keys_and_values_do_not_overflow_the_integer_sums(isa, value):
     shape = AttentionShape(1, 1, 512)
     qkv = np.ones((600, shape.qkv_width), np.float32)
     qkv[:, 1024:] = value
-    ours = attend(CpuOps(isa, 2, quantize=True), shape, [qkv])
+    ours = attend(CpuOps(isa, 2, "q8_0"), shape, [qkv])
     np.testing.assert_allclose(ours, value, rtol=1e-4)
 
 
@@ -109,9 +109,7 @@ def test_a_sink_with_a_small_value_does_not_drown_the_rest(isa):
     qkv[:, 0], qkv[:, 64] = 8, 0
     qkv[0, 64] = 9
     qkv[0, 128:] *= 0.01
-    assert_close(
-        attend(CpuOps(isa, 2, quantize=True), shape, [qkv]), attend(REFERENCE, shape, [qkv])
-    )
+    assert_close(attend(CpuOps(isa, 2, "q8_0"), shape, [qkv]), attend(REFERENCE, shape, [qkv]))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +122,7 @@ def test_a_sink_with_a_small_value_does_not_drown_the_rest(isa):
     ],
 )
 def test_a_wrong_layout_is_an_exception(isa, change, message):
-    ops, shape = CpuOps(isa, 1, quantize=True), AttentionShape(1, 1, 8)
+    ops, shape = CpuOps(isa, 1, "q8_0"), AttentionShape(1, 1, 8)
     fields = {"first_rows": [0, 1], "first_slots": [0], "page_tables": [[0]], "visible": [1]}
     layout = BatchLayout(**{name: np.array(v, np.int32) for name, v in (fields | change).items()})
     cache = ops.cache(shape, 1, 2).layers[0]

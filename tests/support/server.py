@@ -21,6 +21,7 @@ def environment(**variables):
     """Without the settings of whoever runs the tests."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("SKERRY_")}
     kept.pop("PORT", None)
+    kept["SKERRY_CACHE_DIR"] = os.environ["SKERRY_CACHE_DIR"]  # the test run's own
     return {**kept, "HF_HUB_OFFLINE": "1", "no_proxy": "127.0.0.1", **variables}
 
 

@@ -15,7 +15,7 @@ def open_backend(options: ModelOptions) -> Ops:
     if options.device not in ("auto", "cpu", "torch:cpu"):
         raise ModelError(f"--device {options.device} runs only ONNX folders: use --device cpu")
     if options.device != "torch:cpu":
-        return CpuOps(chosen_isa(), threads, quantize=options.quantize != "none")
+        return CpuOps(chosen_isa(), threads, options.quantize)
     if options.quantize not in ("auto", "none"):
         raise ModelError(f"--device torch:cpu computes in float32, not in {options.quantize}")
     if not importlib.util.find_spec("torch"):

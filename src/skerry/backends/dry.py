@@ -12,6 +12,7 @@ from skerry.backends.ops import (
     Costs,
     Floats,
     Indices,
+    MatrixCost,
     StoredTensor,
 )
 
@@ -38,6 +39,7 @@ class DryOps:
     def __init__(self, costs: Costs) -> None:
         self.costs = costs
         self.weights = 0
+        self.growth = 0
         self.buffers = 0
         self.scratch = 0
 
@@ -45,11 +47,18 @@ class DryOps:
         return 0
 
     def matrix(
-        self, parts: Sequence[StoredTensor], bias: Floats | None = None, *, gated: bool = False
-    ) -> Sequence[StoredTensor]:
-        self.weights += self.costs.matrix(parts, gated=gated) + (0 if bias is None else bias.nbytes)
-        self.scratch = max(self.scratch, self.costs.matmul(parts, 0))
-        return parts
+        self,
+        parts: Sequence[StoredTensor],
+        bias: Floats | None = None,
+        *,
+        gated: bool = False,
+        bulk: bool = False,
+    ) -> MatrixCost:
+        cost = self.costs.matrix(parts, gated=gated, bulk=bulk)
+        self.weights += cost.held + (0 if bias is None else bias.nbytes)
+        self.growth += cost.growth
+        self.scratch = max(self.scratch, cost.working(0))
+        return cost
 
     def norm(self, weight: Floats, bias: Floats | None, eps: float) -> None:
         self.weights += weight.nbytes + (0 if bias is None else bias.nbytes)
@@ -85,7 +94,7 @@ class DryOps:
         if rows is not None:
             self.empty(out.rows, out.width)  # the rows are gathered first
 
-    def embed(self, out: Shape, table: Sequence[StoredTensor], tokens: Indices) -> None:
+    def embed(self, out: Shape, table: MatrixCost, tokens: Indices) -> None:
         """Takes no memory."""
 
     def normalize(self, out: Shape, x: Shape, norm: None) -> None:
@@ -95,12 +104,12 @@ class DryOps:
         self,
         out: Shape,
         x: Shape,
-        matrix: Sequence[StoredTensor],
+        matrix: MatrixCost,
         norm: None = None,
         activation: Activation | None = None,
         accumulate: bool = False,
     ) -> None:
-        self.scratch = max(self.scratch, self.costs.matmul(matrix, x.rows))
+        self.scratch = max(self.scratch, matrix.working(x.rows))
 
     def attention(
         self, out: Shape, qkv: Shape, cache: AttentionShape, batch: int, window: int | None = None

@@ -1,9 +1,9 @@
 """The operations that a model is written against. Tensors are opaque to it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,6 +86,13 @@ class Cache(Protocol):
         """Give a page's memory back to the system."""
 
 
+class MatrixCost(NamedTuple):
+    held: int
+    growth: int  # the part of that which comes of converting a quantised type
+    # By count of rows: the most that is needed for a moment, to load it or to multiply by it.
+    working: Callable[[int], int]
+
+
 class Costs(Protocol):
     """The bytes that a backend would take, for a plan made before anything is loaded."""
 
@@ -93,10 +100,7 @@ class Costs(Protocol):
     def frees_pages(self) -> bool:
         """Whether discarding a page really gives its memory back."""
 
-    def matrix(self, parts: Sequence[StoredTensor], *, gated: bool) -> int: ...
-
-    def matmul(self, parts: Sequence[StoredTensor], rows: int) -> int:
-        """The most that is needed for a moment, to load the matrix or to multiply by it."""
+    def matrix(self, parts: Sequence[StoredTensor], *, gated: bool, bulk: bool) -> MatrixCost: ...
 
     def page(self, shape: AttentionShape, layers: int) -> int: ...
 
@@ -121,9 +125,18 @@ class Ops(Protocol):
     # Loading.
 
     def matrix(
-        self, parts: Sequence[StoredTensor], bias: Floats | None = None, *, gated: bool = False
+        self,
+        parts: Sequence[StoredTensor],
+        bias: Floats | None = None,
+        *,
+        gated: bool = False,
+        bulk: bool = False,
     ) -> Matrix:
-        """The parts' rows, stacked. A gated matrix is a gate's rows, then as many that it gates."""
+        """The parts' rows, stacked. A gated matrix is a gate's rows, then as many that it gates.
+
+        `bulk` marks a decoder layer's matrices: most of a model, and all that --quantize takes
+        below 8 bits.
+        """
 
     def norm(self, weight: Floats, bias: Floats | None, eps: float) -> Norm:
         """LayerNorm if there is a bias, RMSNorm if not."""

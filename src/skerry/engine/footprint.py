@@ -18,6 +18,7 @@ _SAMPLER_BYTES_PER_TOKEN = 32  # of the vocabulary: copies of a row of logits, a
 @dataclass(frozen=True, kw_only=True)
 class Footprint:
     weights: int
+    converted: int = 0  # the part of that which comes of converting types with no kernel
     working: int  # for loading, a step or a tile, whichever needs most
     page: int
     per_token: int  # working memory for each token of the context window
@@ -48,6 +49,7 @@ def measure(checkpoint: Checkpoint, costs: Costs, limits: Limits) -> Footprint:
     overhead = costs.overhead(ops.weights + ops.buffers)
     return Footprint(
         weights=ops.weights,
+        converted=ops.growth,
         working=ops.buffers + ops.scratch + temporaries + sampler + overhead,
         page=costs.page(shape, len(network.decoder.layers)),
         per_token=costs.attention_per_slot(shape, limits.step_rows),

@@ -1,6 +1,7 @@
 """The Loader for models that run on an Ops backend, with paged keys and values."""
 
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
@@ -28,6 +29,7 @@ _STEP = Limits(
     shared_step_tokens=128,
     step_encoder_cost=0,  # so one tile a step
 )
+_LOWER: Quantize = "q4_k"
 _FREE_SHARE = 0.95  # the system needs some too
 _WORKER_GROWTH = 4 * 10**6  # code that has not run yet, and Python's own heap
 _MEASURING_NOISE = 5 * 10**6  # so that an option which is said to fit does so at the next start
@@ -62,11 +64,23 @@ class PagedLoader:
             limits=self._step,
         )
         window = options.ctx_size or planner.default_window(most)
-        if planner.needs(window) > planner.budget:
-            raise ModelError(self._refusal(planner, window))
-        return msgspec.structs.replace(planner.plan(window), quantize=options.quantize)
+        plan = partial(msgspec.structs.replace, quantize=options.quantize)
+        if planner.needs(window) <= planner.budget:
+            return plan(planner.plan(window))
+        if options.quantize == "auto" and options.device != "torch:cpu":
+            lower = replace(planner, footprint=self._native_footprint(_LOWER))
+            longer = options.ctx_size or lower.default_window(most)
+            if lower.needs(longer) <= lower.budget:
+                note = (
+                    f"The model needs {megabytes(planner.needs(window))} as it is, which does not "
+                    f"fit, so its layers are held as {_LOWER}: answers will be a little worse."
+                )
+                return plan(lower.plan(longer), quantize=_LOWER, notes=(note,))
+        raise ModelError(self._refusal(planner, window))
 
     def load(self, plan: Plan, media: MediaSource) -> Engine:
+        if plan.quantize != self._options.quantize:
+            self._ops = open_backend(msgspec.structs.replace(self._options, quantize=plan.quantize))
         limits = replace(
             self._step,
             pages=plan.pages,
@@ -89,10 +103,12 @@ class PagedLoader:
         fitting = []
         if (shorter := planner.longest_window(window, _MEASURING_NOISE)) >= SHORTEST_WINDOW:
             fitting.append(f"-c {shorter}")
-        smaller = replace(planner, footprint=self._native_footprint("q8_0"))
-        if smaller.needs(window) + _MEASURING_NOISE <= planner.budget:
-            device = "--device cpu " if self._options.device == "torch:cpu" else ""
-            fitting.append(f"{device}--quantize q8_0")
+        for quantize in ("q8_0", _LOWER, "q4_0"):
+            smaller = replace(planner, footprint=self._native_footprint(quantize))
+            if smaller.needs(window) + _MEASURING_NOISE <= planner.budget:
+                device = "--device cpu " if self._options.device == "torch:cpu" else ""
+                fitting.append(f"{device}--quantize {quantize}")
+                break
         enough = needs + _MEASURING_NOISE
         if planner.limited:
             fitting.append(f"--memory-limit {-(-enough // 10**6)}MB")

@@ -85,6 +85,7 @@ class Planner:
             front=front.resident,
             worker=self.worker + window * _WORKER_BYTES_PER_TOKEN,
             weights=footprint.weights,
+            converted=footprint.converted,
             working=footprint.working + window * footprint.per_token,
             requests=requests,
             page_bytes=self._page_cost,

@@ -16,13 +16,14 @@ def load_linear(
     *,
     bias: bool = False,
     gated: bool = False,
+    bulk: bool = False,
 ) -> Matrix:
     """Linear layers that read the same input, as one matrix. `outputs` has each one's width."""
     parts = [weights.take(f"{name}.weight", width, inputs) for name, width in outputs.items()]
     if not bias:
-        return ops.matrix(parts, gated=gated)
+        return ops.matrix(parts, gated=gated, bulk=bulk)
     biases = [weights.take(f"{name}.bias", width).floats() for name, width in outputs.items()]
-    return ops.matrix(parts, np.concatenate(biases), gated=gated)
+    return ops.matrix(parts, np.concatenate(biases), gated=gated, bulk=bulk)
 
 
 def load_rms_norm(ops: Ops, weights: Weights, name: str, width: int, eps: float) -> Norm:

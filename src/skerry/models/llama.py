@@ -1,6 +1,7 @@
 """The decoder of Llama, Mistral and Qwen2, which differ only in biases and windows."""
 
 from dataclasses import dataclass, fields
+from functools import partial
 
 from skerry.backends.ops import AttentionShape, Batch, Cache, Indices, LayerCache, Ops, Tensor
 from skerry.checkpoints.config import DecoderConfig
@@ -29,18 +30,17 @@ class Layer:
         attention, mlp = weights.under("self_attn"), weights.under("mlp")
         qkv = {"q_proj": queries, "k_proj": keys, "v_proj": keys}
         gate_up = {"gate_proj": config.mlp_width, "up_proj": config.mlp_width}
+        linear = partial(load_linear, ops, bulk=True)
 
         self.ops = ops
         self.window = window
         self.activation = config.activation
         self.attention_norm = load_rms_norm(ops, weights, "input_layernorm", width, eps)
-        self.qkv = load_linear(ops, attention, qkv, width, bias=config.qkv_bias)
-        self.out = load_linear(ops, attention, {"o_proj": width}, queries, bias=config.output_bias)
+        self.qkv = linear(attention, qkv, width, bias=config.qkv_bias)
+        self.out = linear(attention, {"o_proj": width}, queries, bias=config.output_bias)
         self.mlp_norm = load_rms_norm(ops, weights, "post_attention_layernorm", width, eps)
-        self.gate_up = load_linear(ops, mlp, gate_up, width, bias=config.mlp_bias, gated=True)
-        self.down = load_linear(
-            ops, mlp, {"down_proj": width}, config.mlp_width, bias=config.mlp_bias
-        )
+        self.gate_up = linear(mlp, gate_up, width, bias=config.mlp_bias, gated=True)
+        self.down = linear(mlp, {"down_proj": width}, config.mlp_width, bias=config.mlp_bias)
 
     def attend(self, x: Activations, cache: LayerCache, batch: Batch) -> None:
         self.ops.matmul(x.qkv, x.hidden, self.qkv, self.attention_norm)

@@ -16,6 +16,10 @@ class Format(Enum):
     bf16 = 1
     f16 = 2
     f32 = 3
+    q4_0 = 4
+    q4_k = 5
+    q5_k = 6
+    q6_k = 7
 
 class Activation(Enum):
     none = 0
@@ -43,6 +47,8 @@ class Matrix:
         gated: bool,
         storage: NDArray[np.uint8],
         bias: Floats | None,
+        columns_before: int = 0,
+        columns_after: int = 0,
     ) -> None: ...
 
 class PagedLayer:

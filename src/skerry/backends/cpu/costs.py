@@ -4,40 +4,50 @@ from collections.abc import Sequence
 
 from skerry import system
 from skerry.backends.cpu import _kernels
-from skerry.backends.cpu._kernels import Format
+from skerry.backends.cpu.formats import FLOATS, Segment, segments
 from skerry.backends.cpu.memory import Arena
-from skerry.backends.ops import AttentionShape, StoredTensor, stacked_shape
+from skerry.backends.ops import AttentionShape, MatrixCost, StoredTensor, stacked_shape
+from skerry.options import Quantize
 
-READ_VALUES = 2**18  # weights are read this many at a time, so loading needs next to no room
+_READ_VALUES = 2**18  # weights are read about this many at a time, so loading needs little room
+_READ_ROWS = 32  # a vector's width for each of two threads
+_DECODING_COPIES = 6  # that `gguf.quants` holds of the floats it is making
+_DECODER_BYTES = 12 * 10**6  # importing it, and its tables
 _THREAD_STACK_BYTES = 2**19  # attention keeps its tiles there
 
 
-def packed_format(parts: Sequence[StoredTensor], quantize: bool) -> Format:
-    if quantize:
-        return Format.q8_0
-    alike = all(part.dtype == parts[0].dtype for part in parts)
-    return Format[parts[0].dtype] if alike else Format.f32
+def rows_per_read(inputs: int) -> int:
+    return -(-_READ_VALUES // (inputs * _READ_ROWS)) * _READ_ROWS
 
 
 class CpuCosts:
     frees_pages = system.RELEASE_IS_IMMEDIATE
 
-    def __init__(self, context: _kernels.Context, threads: int, *, quantize: bool) -> None:
+    def __init__(self, context: _kernels.Context, threads: int, quantize: Quantize) -> None:
         self._context = context
         self._threads = threads
         self._quantize = quantize
 
-    def matrix(self, parts: Sequence[StoredTensor], *, gated: bool) -> int:
-        packed = packed_format(parts, self._quantize)
-        return self._context.matrix_bytes(packed, *stacked_shape(parts), gated)
-
-    def matmul(self, parts: Sequence[StoredTensor], rows: int) -> int:
+    def matrix(self, parts: Sequence[StoredTensor], *, gated: bool, bulk: bool) -> MatrixCost:
         _, inputs = stacked_shape(parts)
-        packed = packed_format(parts, self._quantize)
-        prepared = self._context.matmul_scratch_bytes(packed, rows, inputs)
-        reading = 2 * 4 * max(READ_VALUES, inputs)
-        # The kernels have one scratch area, which attention uses too.
-        return max(prepared, _kernels.ATTENTION_SCRATCH_BYTES, reading) + self._threads * inputs * 4
+        held = growth = 0
+        reading = 2 * 4 * rows_per_read(inputs) * inputs
+        decoding = 0
+        planned = segments(parts, self._quantize, gated=gated, bulk=bulk)
+        for segment in planned:
+            size = self._context.matrix_bytes(segment.format, *stacked_shape(segment.parts), gated)
+            held += size
+            growth += _growth(segment, size)
+            if not all(map(segment.reads_directly, segment.parts)):
+                decoding = _DECODER_BYTES + _DECODING_COPIES * reading // 2
+
+        def working(rows: int) -> int:
+            prepared = (self._context.matmul_scratch_bytes(s.format, rows, inputs) for s in planned)
+            # The kernels have one scratch area, which attention uses too.
+            most = max(*prepared, _kernels.ATTENTION_SCRATCH_BYTES, reading)
+            return most + decoding + self._threads * inputs * 4
+
+        return MatrixCost(held, growth, working)
 
     def page(self, shape: AttentionShape, layers: int) -> int:
         return layers * _kernels.layer_page_bytes(shape.kv_heads, shape.head_size)
@@ -47,3 +57,12 @@ class CpuCosts:
 
     def overhead(self, held: int) -> int:
         return Arena.waste(held) + self._threads * _THREAD_STACK_BYTES
+
+
+def _growth(segment: Segment, size: int) -> int:
+    rows, _ = stacked_shape(segment.parts)
+    return sum(
+        max(size * part.shape[0] // rows - part.nbytes, 0)
+        for part in segment.parts
+        if part.dtype not in (*FLOATS, segment.format.name)
+    )

@@ -1,13 +1,17 @@
 """The Ops protocol on the native kernels."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from skerry.backends.cpu import _kernels
-from skerry.backends.cpu._kernels import Batch, Format, Matrix, Norm, PagedLayer, Tensor
-from skerry.backends.cpu.costs import READ_VALUES, CpuCosts, packed_format
+from skerry.backends.cpu._kernels import Batch, Matrix, Norm, PagedLayer, Tensor
+from skerry.backends.cpu.costs import CpuCosts
+from skerry.backends.cpu.formats import segments
 from skerry.backends.cpu.memory import Arena, PagedCache
+from skerry.backends.cpu.packing import Packer
 from skerry.backends.ops import (
     Activation,
     AttentionShape,
@@ -18,37 +22,41 @@ from skerry.backends.ops import (
     stacked_shape,
 )
 from skerry.errors import ModelError
+from skerry.options import Quantize
 
 _ACTIVATIONS = {None: _kernels.Activation.none, **_kernels.Activation.__members__}
 
 
 class CpuOps:
-    def __init__(self, isa: str, threads: int, *, quantize: bool) -> None:
-        weights = "8-bit weights" if quantize else "weights as stored"
-        self.description = f"cpu ({isa}, {threads} thread{'s' * (threads > 1)}, {weights})"
+    def __init__(self, isa: str, threads: int, quantize: Quantize) -> None:
+        self._machine = f"{isa}, {threads} thread{'s' * (threads > 1)}"
         self._context = _kernels.Context(isa, threads)
         self._quantize = quantize
         self._arena = Arena()
-        self.costs = CpuCosts(self._context, threads, quantize=quantize)
+        self._packer = Packer(self._context, isa, self._arena)
+        self._held: Counter[str] = Counter()  # weights, by format
+        self.costs = CpuCosts(self._context, threads, quantize)
+
+    @property
+    def description(self) -> str:
+        formats = " and ".join(name for name, _ in self._held.most_common())
+        return f"cpu ({self._machine}, {formats or 'no'} weights)"
 
     def progress(self) -> int:
-        return self._context.progress()
+        return self._context.progress() + self._packer.cache_reads
 
     def matrix(
-        self, parts: Sequence[StoredTensor], bias: Floats | None = None, *, gated: bool = False
-    ) -> Matrix:
-        rows, inputs = stacked_shape(parts)
-        packed = packed_format(parts, self._quantize)
-        storage = self._arena.take(self.costs.matrix(parts, gated=gated))
-        matrix = Matrix(self._context, packed, rows, inputs, gated, storage, bias)
-        step = max(READ_VALUES // inputs, 1)
-        first_row = 0
-        for part in parts:
-            for start in range(0, part.shape[0], step):
-                values = part.read_rows(start, min(start + step, part.shape[0]))
-                self._context.fill(matrix, first_row + start, values, Format[part.dtype])
-            first_row += part.shape[0]
-        return matrix
+        self,
+        parts: Sequence[StoredTensor],
+        bias: Floats | None = None,
+        *,
+        gated: bool = False,
+        bulk: bool = False,
+    ) -> list[Matrix]:
+        planned = segments(parts, self._quantize, gated=gated, bulk=bulk)
+        for segment in planned:
+            self._held[segment.format.name] += math.prod(stacked_shape(segment.parts))
+        return self._packer.pack(planned, bias, gated)
 
     def norm(self, weight: Floats, bias: Floats | None, eps: float) -> Norm:
         return Norm(weight, bias, eps)
@@ -91,8 +99,9 @@ class CpuOps:
     def copy(self, out: Tensor, source: Tensor, rows: Indices | None = None) -> None:
         out.array[:] = source.array if rows is None else source.array[rows]
 
-    def embed(self, out: Tensor, table: Matrix, tokens: Indices) -> None:
-        self._context.embed(out, table, tokens)
+    def embed(self, out: Tensor, table: list[Matrix], tokens: Indices) -> None:
+        (whole,) = table
+        self._context.embed(out, whole, tokens)
 
     def normalize(self, out: Tensor, x: Tensor, norm: Norm) -> None:
         self._context.normalize(out, x, norm)
@@ -101,12 +110,13 @@ class CpuOps:
         self,
         out: Tensor,
         x: Tensor,
-        matrix: Matrix,
+        matrix: list[Matrix],
         norm: Norm | None = None,
         activation: Activation | None = None,
         accumulate: bool = False,
     ) -> None:
-        self._context.matmul(out, x, matrix, norm, _ACTIVATIONS[activation], accumulate)
+        for segment in matrix:
+            self._context.matmul(out, x, segment, norm, _ACTIVATIONS[activation], accumulate)
 
     def attention(
         self, out: Tensor, qkv: Tensor, cache: PagedLayer, batch: Batch, window: int | None = None

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from skerry.backends.ops import PAGE_SLOTS, AttentionShape, StoredTensor, stacked_shape
+from skerry.backends.ops import PAGE_SLOTS, AttentionShape, MatrixCost, StoredTensor, stacked_shape
 
 _LIBRARY_BYTES = 100 * 10**6  # code and workspaces that PyTorch first touches when it computes
 
@@ -11,12 +11,13 @@ _LIBRARY_BYTES = 100 * 10**6  # code and workspaces that PyTorch first touches w
 class TorchCosts:
     frees_pages = False
 
-    def matrix(self, parts: Sequence[StoredTensor], *, gated: bool) -> int:
-        return 4 * math.prod(stacked_shape(parts))
-
-    def matmul(self, parts: Sequence[StoredTensor], rows: int) -> int:
+    def matrix(self, parts: Sequence[StoredTensor], *, gated: bool, bulk: bool) -> MatrixCost:
         outputs, inputs = stacked_shape(parts)
-        return max(2 * self.matrix(parts, gated=False), 3 * 4 * rows * (outputs + inputs))
+        held = 4 * outputs * inputs
+        quantised = [part for part in parts if part.nbytes < 2 * math.prod(part.shape)]
+        growth = sum(4 * math.prod(part.shape) - part.nbytes for part in quantised)
+        loading = (6 if quantised else 2) * held
+        return MatrixCost(held, growth, lambda rows: max(loading, 12 * rows * (outputs + inputs)))
 
     def page(self, shape: AttentionShape, layers: int) -> int:
         return layers * 2 * PAGE_SLOTS * shape.kv_heads * shape.head_size * 4

@@ -89,7 +89,12 @@ class TorchOps:
         return self._calls
 
     def matrix(
-        self, parts: Sequence[StoredTensor], bias: Floats | None = None, *, gated: bool = False
+        self,
+        parts: Sequence[StoredTensor],
+        bias: Floats | None = None,
+        *,
+        gated: bool = False,
+        bulk: bool = False,
     ) -> Matrix:
         self._calls += 1
         weight = torch.cat([self.upload(part.floats()).flatten(1) for part in parts])

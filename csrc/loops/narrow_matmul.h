@@ -1,0 +1,166 @@
+// Tiles for narrow weights. A few rows take the weights out of their units as they go; more rows
+// share a slab. Both add up the same products in the same order.
+#pragma once
+
+#include "loops/matmul.h"
+#include "loops/narrow.h"
+
+namespace skerry {
+namespace {
+
+template <class Type>
+void prepare_narrow(const Matmul& job, Index row, const float* values) {
+  constexpr Index kPart = Type::kHalves ? kBlock / 2 : kBlock;
+  auto* blocks = prepared_row<NarrowBlock, kQuantizedTileRows>(job, row);
+  for_blocks(values, job.matrix.inputs, [&](Index index, const Floats(&floats)[kBlockVectors]) {
+    QuantizedBlock bytes;
+    quantize(bytes, floats, block_step(floats));
+    NarrowBlock& block = blocks[index * kQuantizedTileRows];
+    memcpy(block.values, bytes.values, kBlock);
+    block.scale = bytes.scale;
+    if (Type::kAdds) block.total = bytes.scale * float(sum_bytes(bytes.values, kBlock));
+    for (Index part = 0; part < kBlock / kPart; ++part) {
+      block.starts[part] = narrow_start(bytes.values + part * kPart, kPart, Type::kOffset);
+    }
+  });
+}
+
+// weights(group, vector) gives the block's bytes.
+template <class Type, int Height, class Weights>
+SKERRY_INLINE void add_block(Floats (&sums)[Height][2], const NarrowBlock* rows,
+                             const Factors& factors, Weights weights) {
+  constexpr int kParts = Type::kHalves ? 2 : 1, kGroups = kBlock / 4 / kParts;
+  SKERRY_UNROLL
+  for (int part = 0; part < kParts; ++part) {
+    Ints dots[Height][2];
+    SKERRY_UNROLL
+    for (int r = 0; r < Height; ++r) dots[r][0] = dots[r][1] = splat_int(rows[r].starts[part]);
+    SKERRY_UNROLL
+    for (int step = 0; step < kGroups; ++step) {
+      const int group = part * kGroups + step;
+      const Ints left = weights(group, 0), right = weights(group, 1);
+      SKERRY_UNROLL
+      for (int r = 0; r < Height; ++r) {
+        const Ints four = splat_int(read<int32_t>(rows[r].values + 4 * group));
+        dots[r][0] = dot_narrow(dots[r][0], left, four);
+        dots[r][1] = dot_narrow(dots[r][1], right, four);
+      }
+    }
+    SKERRY_UNROLL
+    for (int v = 0; v < 2; ++v) {
+      const Floats scales = load(factors[part] + v * kLanes);
+      SKERRY_UNROLL
+      for (int r = 0; r < Height; ++r) {
+        sums[r][v] = mul_add(scale_narrow(dots[r][v], scales), splat(rows[r].scale), sums[r][v]);
+      }
+    }
+  }
+  if constexpr (Type::kAdds) {
+    const Floats left = load(factors[1]), right = load(factors[1] + kLanes);
+    SKERRY_UNROLL
+    for (int r = 0; r < Height; ++r) {
+      sums[r][0] = mul_add(left, splat(rows[r].total), sums[r][0]);
+      sums[r][1] = mul_add(right, splat(rows[r].total), sums[r][1]);
+    }
+  }
+}
+
+template <class Type>
+struct NarrowTile {
+  using Block = NarrowBlock;
+  static constexpr int kRows = kQuantizedTileRows;
+  static constexpr int kTallest = kRows / 2;  // masks and shifts take the other registers
+
+  template <int Height>
+  SKERRY_TILE static void run(TileSums out, const Block* rows, const uint8_t* unit, Index blocks,
+                              Lookahead& ahead) {
+    Floats sums[Height][2];
+    SKERRY_UNROLL
+    for (int r = 0; r < Height; ++r) sums[r][0] = sums[r][1] = splat(0.0f);
+    for (; blocks > 0; blocks -= kUnitBlocks<Type>, unit += kUnitBytes<Type>) {
+      alignas(64) Factors factors[kUnitBlocks<Type>];
+      Type::factors({unit, 0}, factors);
+      Type::factors({unit, 1}, factors);
+      _Pragma("GCC unroll 1") for (int block = 0; block < kUnitBlocks<Type>; ++block) {
+        ahead.fetch();
+        add_block<Type>(sums, rows, factors[block], [&](int group, Index v) SKERRY_LAMBDA {
+          return Type::weights({unit, v}, block, group);
+        });
+        rows += kRows;
+      }
+    }
+    store_sums(out, sums);
+  }
+};
+
+// Adds a slab's products to `out`.
+template <class Type, int Height>
+SKERRY_TILE void slab_tile(TileSums out, const NarrowBlock* rows, const Slab& slab, Index blocks,
+                           Lookahead& ahead) {
+  Floats sums[Height][2];
+  SKERRY_UNROLL
+  for (int r = 0; r < Height; ++r) {
+    sums[r][0] = load(out[r]);
+    sums[r][1] = load(out[r] + kLanes);
+  }
+  for (Index block = 0; block < blocks; ++block, rows += kQuantizedTileRows) {
+    ahead.fetch();
+    add_block<Type>(sums, rows, slab.factors[block], [&](int group, Index v) SKERRY_LAMBDA {
+      return load_ints(slab.weights[block][group] + v * kLanes * 4);
+    });
+  }
+  store_sums(out, sums);
+}
+
+// A slab stays in the first-level cache while the rows pass over it, and that part of the rows
+// stays in the second while a few panels' slabs pass under it.
+template <class Type>
+void multiply_slabs(const Matmul& job, Index first_row, Index end_row, Index first_panel,
+                    Index panels) {
+  constexpr int kRows = kQuantizedTileRows;
+  constexpr Index kSlabBytes = kSlabBlocks / kUnitBlocks<Type> * kUnitBytes<Type>;
+  constexpr Index kLines = kSlabBytes / kCacheLine;
+  const Index blocks = job.matrix.blocks, panel_bytes = job.matrix.panel_bytes;
+  const Index height = end_row - first_row, steps = (height + kRows - 1) / kRows * kSlabBlocks;
+  const uint8_t* weights = job.matrix.data + first_panel * panel_bytes;
+  Slab slab;
+  alignas(64) float sums[kSlabPanels][kSlabRows][kPanel];
+  for (Index p = 0; p < panels; ++p) memset(sums[p], 0, height * sizeof sums[p][0]);
+
+  for (Index first = 0; first < blocks; first += kSlabBlocks) {
+    const Index count = lesser(kSlabBlocks, blocks - first);
+    const Index offset = first / kSlabBlocks * kSlabBytes;
+    const Index next_round = first + count < blocks ? offset + kSlabBytes : panels * panel_bytes;
+    for (Index p = 0; p < panels; ++p) {
+      expand<Type>(slab, weights + p * panel_bytes + offset, count);
+      const Index next = p + 1 < panels ? (p + 1) * panel_bytes + offset : next_round;
+      Lookahead ahead = {weights + next, kSlabBytes / Lookahead::kStreams,
+                         (kLines + steps - 1) / steps, 0};
+      for (Index row = 0; row < height; row += kRows) {
+        const auto* rows = prepared_row<NarrowBlock, kRows>(job, first_row + row) + first * kRows;
+        with_rows<kRows>(height - row, [&]<int Height>() {
+          slab_tile<Type, Height>(sums[p] + row, rows, slab, count, ahead);
+        });
+        if (ahead.line >= kLines) ahead.lines_per_block = 0;
+      }
+    }
+  }
+  for (Index p = 0; p < panels; ++p) finish(job, sums[p], first_row, height, first_panel + p);
+}
+
+template <class Type>
+void multiply_narrow(const Matmul& job, Index first_row, Index end_row, Index first_panel,
+                     Index end_panel) {
+  if (end_row - first_row <= NarrowTile<Type>::kTallest) {
+    return multiply_tiles<NarrowTile<Type>>(job, first_row, end_row, first_panel, end_panel);
+  }
+  for (Index panel = first_panel; panel < end_panel; panel += kSlabPanels) {
+    for (Index row = first_row; row < end_row; row += kSlabRows) {
+      multiply_slabs<Type>(job, row, lesser(row + kSlabRows, end_row), panel,
+                           lesser(kSlabPanels, end_panel - panel));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace skerry
