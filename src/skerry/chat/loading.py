@@ -15,7 +15,7 @@ from skerry.checkpoints.files import ModelFiles
 from skerry.checkpoints.hub import find_model
 from skerry.engine.plan import FrontNeeds, Plan
 from skerry.options import ModelOptions
-from skerry.worker.supervisor import make_plan
+from skerry.worker.launcher import make_plan
 
 T = TypeVar("T")
 
@@ -29,9 +29,8 @@ class PlannedModel:
 
 async def plan_model(model: str, options: ModelOptions) -> PlannedModel:
     _, prompts, plan = await load_beside(make_plan, model, options)
-    processor = prompts.processor
-    shares = divide(plan, processor)
-    pixels = largest_image_pixels(processor, shares.decoding) if processor else 0
+    shares = divide(plan, prompts.senses)
+    pixels = largest_image_pixels(prompts.senses, shares.decoding)
     return PlannedModel(plan, shares.max_body_bytes, pixels)
 
 
@@ -43,10 +42,12 @@ async def load_beside(
     """Loads the tokenizer while the worker starts. The worker's plan waits for it."""
     files = await _find(model, options.mmproj)
     checkpoint = await asyncio.to_thread(Checkpoint.open, files.model, files.projector)
-    prompts = asyncio.create_task(asyncio.to_thread(PromptBuilder, checkpoint))
+    prompts = asyncio.create_task(
+        asyncio.to_thread(PromptBuilder, checkpoint, options.chat_template)
+    )
 
     async def measure() -> FrontNeeds:
-        return front_needs((await prompts).processor)
+        return front_needs((await prompts).senses)
 
     needs = asyncio.create_task(measure())
     try:

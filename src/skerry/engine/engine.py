@@ -30,8 +30,10 @@ class _Choice:
 
 
 class Engine:
-    def __init__(self, runner: Runner, limits: Limits, media: MediaSource) -> None:
-        self.scheduler = Scheduler(limits)
+    def __init__(
+        self, runner: Runner, limits: Limits, media: MediaSource, scheduler: Scheduler | None = None
+    ) -> None:
+        self.scheduler = scheduler or Scheduler(limits)
         self._runner = runner
         self._media = media
         self._sampling_kernels = Context(chosen_isa(), 1)

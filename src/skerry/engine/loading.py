@@ -1,9 +1,11 @@
 """From a checkpoint and options to a plan, and from the plan to an engine."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from skerry.checkpoints.checkpoint import Checkpoint
 from skerry.engine.engine import Engine, MediaSource
+from skerry.engine.onnx.loading import OnnxLoader
 from skerry.engine.paged_loading import PagedLoader
 from skerry.engine.plan import FrontNeeds, Plan
 from skerry.options import ModelOptions
@@ -24,5 +26,12 @@ class Loader(Protocol):
         """The plan may come from an earlier worker."""
 
 
-def open_loader(checkpoint: Checkpoint, options: ModelOptions) -> Loader:
+def open_loader(
+    checkpoint: Checkpoint,
+    options: ModelOptions,
+    expect_silence: Callable[[float], None] = lambda _: None,
+) -> Loader:
+    """`expect_silence` hears how many seconds a call that shows no progress may take."""
+    if checkpoint.format == "onnx":
+        return OnnxLoader(checkpoint, options, expect_silence)
     return PagedLoader(checkpoint, options)

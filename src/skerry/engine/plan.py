@@ -15,6 +15,19 @@ class FrontNeeds(Struct, frozen=True, kw_only=True):
     per_token: int  # on top of either, for each token of the context window
 
 
+class GpuPlan(Struct, frozen=True):
+    """The GPU that holds an ONNX graph's weights and cache, in place of the host."""
+
+    provider: str
+    index: int
+    name: str
+    call_tokens: int  # the most in one call
+
+    @property
+    def label(self) -> str:
+        return f"{self.provider}:{self.index} ({self.name})"
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     budget: int
     limited: bool  # by --memory-limit, and not by what is free
@@ -36,6 +49,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     sequences: int = 1  # that run at once
     quantize: Quantize = "auto"  # lower than was asked for, if only that fits
     converted: int = 0  # the part of `weights` that comes from converting types with no kernel
+    gpu: GpuPlan | None = None
     notes: tuple[str, ...] = ()  # for people
 
     @property
@@ -45,6 +59,8 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     def extra_pages_beside(self, borrowed: int) -> int:
         """How many are left while the front uses this much."""
+        if not self.extra_pages:
+            return 0
         free = self.requests - max(borrowed, UNANNOUNCED_BYTES)
         return min(max(free // self.page_bytes, 0), self.extra_pages)
 

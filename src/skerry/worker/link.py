@@ -47,6 +47,9 @@ class Link:
             except OSError:
                 os._exit(0)
 
+    def expect_silence(self, seconds: float) -> None:
+        self.send(wire.Occupied(seconds))
+
     def fetch_media(self, request: int, digest: bytes) -> Media | None:
         """The front has to keep every tile anyway, and most are never encoded a second time."""
         self.send(wire.NeedTile(request, digest))

@@ -18,7 +18,7 @@ def start(link: Link) -> tuple[Engine, Plan]:
     opening = link.receive()
     assert isinstance(opening, wire.Open)
     paths = (Path(os.fsdecode(path)) for path in (opening.model, opening.projector) if path)
-    loader = open_loader(Checkpoint.open(*paths), opening.options)
+    loader = open_loader(Checkpoint.open(*paths), opening.options, link.expect_silence)
     while isinstance(message := link.receive(), wire.MakePlan):
         link.send(wire.Planned(loader.plan(message.front)))
     assert isinstance(message, wire.Load)

@@ -33,6 +33,7 @@ class WorkerProcess:
         self._process, self._input, self._output = process, process.stdin, process.stdout
         self._patience: float | None = None
         self._silence = 0.0
+        self._grace = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._hung = False
 
@@ -70,6 +71,8 @@ class WorkerProcess:
         if isinstance(message, wire.Failed):
             raise WorkerLostError(message.reason, out_of_memory=message.out_of_memory)
         self._silence = 0
+        if not isinstance(message, wire.Working):
+            self._grace = message.seconds if isinstance(message, wire.Occupied) else 0
         return message
 
     async def ask(self, message: wire.ToWorker, answer: type[Message]) -> Message:
@@ -98,7 +101,7 @@ class WorkerProcess:
 
     def _tick(self) -> None:
         # Ticks are counted, not time: a laptop's sleep, which stops both processes, is one tick.
-        if self._patience and self._silence >= self._patience:
+        if self._patience and self._silence >= self._patience + self._grace:
             self._hung = True
             self._kill()
         else:

@@ -35,6 +35,15 @@ class Roster:
     def __init__(self) -> None:
         self.entries: dict[int, Entry] = {}  # by request, oldest first
 
+    @property
+    def has_suspects(self) -> bool:
+        return any(entry.suspect for entry in self.entries.values())
+
+    def pardon(self) -> None:
+        """The deaths so far had another cause."""
+        for entry in self.entries.values():
+            entry.deaths = entry.deaths_alone = 0
+
     def take_unsent(self) -> list[Ticket]:
         """The requests to send now."""
         entries = self.entries.values()

@@ -3,9 +3,10 @@
 import asyncio
 import itertools
 import logging
+import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,10 +14,11 @@ from msgspec.structs import replace
 from skerry.checkpoints.files import ModelFiles
 from skerry.engine.plan import FrontNeeds, Plan
 from skerry.engine.stats import EngineStats
-from skerry.errors import EngineError, ModelError, UnavailableError
+from skerry.errors import EngineError, UnavailableError
 from skerry.options import ModelOptions
 from skerry.request import Prompt, Sampled, SamplerSettings, Submission
 from skerry.worker import process, wire
+from skerry.worker.launcher import Launcher
 from skerry.worker.loan import Loan
 from skerry.worker.process import WorkerLostError, WorkerProcess
 from skerry.worker.roster import DEATHS_TO_FAIL, Entry, Roster
@@ -46,31 +48,18 @@ class Stats(Struct, frozen=True, kw_only=True):
     generated_tokens: int
 
 
-async def make_plan(files: ModelFiles, options: ModelOptions, needs: Awaitable[FrontNeeds]) -> Plan:
-    async with _first_worker(files, options, needs) as (worker, plan):
-        await worker.end()
-        return plan
-
-
 class Supervisor:
     """Everything here runs on the event loop."""
 
-    def __init__(
-        self,
-        files: ModelFiles,
-        options: ModelOptions,
-        plan: Plan,
-        worker: WorkerProcess,
-        ready: wire.Ready,
-    ) -> None:
-        self.plan = plan
+    def __init__(self, launcher: Launcher, worker: WorkerProcess, ready: wire.Ready) -> None:
         self.backend = ready.backend
         self.failure: str | None = None  # why no request can be served
         self.restarts = 0
-        self._files = files
-        self._options = options
+        self._launcher = launcher
+        self._idle_pause = 0.0
+        self._submitted = asyncio.Event()
         self._roster = Roster()
-        self._loan = Loan(plan)
+        self._loan = Loan(launcher.plan)
         self._request_ids = itertools.count()
         self._counts: Counter[str] = Counter()
         self._engine = ready.stats
@@ -82,8 +71,17 @@ class Supervisor:
     async def start(
         cls, files: ModelFiles, options: ModelOptions, needs: Awaitable[FrontNeeds]
     ) -> "Supervisor":
-        async with _first_worker(files, options, needs) as (worker, plan):
-            return cls(files, options, plan, worker, await worker.ask(wire.Load(plan), wire.Ready))
+        launcher = Launcher(files, options)
+        return cls(launcher, *await launcher.start_first(needs))
+
+    @property
+    def plan(self) -> Plan:
+        return self._launcher.plan
+
+    @property
+    def fallback(self) -> str | None:
+        """Why the CPU has taken over from a GPU, if it has."""
+        return self._launcher.fallback
 
     @property
     def recovering(self) -> bool:
@@ -119,6 +117,7 @@ class Supervisor:
         submission = Submission(next(self._request_ids), prompt, settings, outputs)
         ticket = Ticket(submission, self._cancel)
         self._roster.entries[submission.request] = Entry(ticket)
+        self._submitted.set()
         self._dispatch()
         return ticket
 
@@ -139,6 +138,7 @@ class Supervisor:
 
     async def _keep_running(self, worker: WorkerProcess) -> None:
         while True:
+            born = time.monotonic()
             try:
                 while True:
                     self._handle(worker, await worker.receive())
@@ -147,6 +147,7 @@ class Supervisor:
             finally:
                 self._attach(None)
                 await worker.end()
+            await self._pause_if_idle(time.monotonic() - born)
             worker = await self._restart()
 
     def _handle(self, worker: WorkerProcess, message: wire.ToFront) -> None:
@@ -199,7 +200,7 @@ class Supervisor:
 
     def _watch(self) -> None:
         if self._worker:
-            owes_work = self._roster.entries or self._loan.awaits_answer
+            owes_work = self.active_requests or self._loan.awaits_answer
             self._worker.expect_work(process.HANG_SECONDS if owes_work else None)
 
     def _attach(self, worker: WorkerProcess | None) -> None:
@@ -223,6 +224,21 @@ class Supervisor:
         if culprit := self._roster.note_death():
             cause = f"this request stopped the engine {DEATHS_TO_FAIL} times in a row: {loss}"
             culprit.deliver(EngineError(cause))
+        stuck = bool(culprit) or self._roster.has_suspects
+        self._launcher.note_loss(loss, no_token_since_last=stuck)
+
+    async def _pause_if_idle(self, lifetime: float) -> None:
+        """The roster limits only deaths that a request is there for. A request ends the pause."""
+        if self.active_requests or lifetime > _LONGEST_RETRY_SECONDS:
+            self._idle_pause = 0
+        if self.active_requests:
+            return
+        if self._idle_pause:
+            _log.warning("the worker keeps dying while idle; waiting %g s", self._idle_pause)
+            self._submitted.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._submitted.wait(), self._idle_pause)
+        self._idle_pause = min(2 * self._idle_pause or FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
 
     async def _restart(self) -> WorkerProcess:
         delay, attempt = FIRST_RETRY_SECONDS, 0
@@ -232,19 +248,18 @@ class Supervisor:
                 return await self._start_another()
             except WorkerLostError as loss:
                 _log.warning("a new worker failed: %s; trying again in %g s", loss, delay)
+                self._launcher.note_loss(loss, no_token_since_last=True)
                 if attempt >= _FAILED_STARTS_TO_GIVE_UP:
                     self._give_up(f"the worker failed to start {attempt} times in a row: {loss}")
             await asyncio.sleep(delay)
             delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
 
     async def _start_another(self) -> WorkerProcess:
-        """With the first start's plan and options, whatever is free now."""
-        worker = await WorkerProcess.start(self._files, self._options)
-        try:
-            ready = await worker.ask(wire.Load(self.plan, self._engine.step_tokens), wire.Ready)
-        except BaseException:
-            await worker.end()
-            raise
+        had_gpu = self.plan.gpu
+        worker, ready = await self._launcher.start_another(self._engine.step_tokens)
+        if had_gpu and not self.plan.gpu:
+            self._roster.pardon()
+        self.backend = ready.backend
         self._engine = ready.stats
         self.restarts += 1
         self.failure = None
@@ -256,20 +271,3 @@ class Supervisor:
         for entry in self._roster.entries.values():
             entry.ticket.deliver(UnavailableError(reason))
         self._roster.entries.clear()
-
-
-@asynccontextmanager
-async def _first_worker(
-    files: ModelFiles, options: ModelOptions, needs: Awaitable[FrontNeeds]
-) -> AsyncIterator[tuple[WorkerProcess, Plan]]:
-    """A worker that has made the plan. Any failure ends it, and its own are ModelErrors."""
-    try:
-        worker = await WorkerProcess.start(files, options)
-        try:
-            planned = await worker.ask(wire.MakePlan(await needs), wire.Planned)
-            yield worker, planned.plan
-        except BaseException:
-            await worker.end()
-            raise
-    except WorkerLostError as loss:
-        raise ModelError(str(loss)) from None

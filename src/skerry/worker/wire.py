@@ -81,6 +81,12 @@ class Working(Struct, tag=True):
     """Sent on each heartbeat at which work has been done since the last."""
 
 
+class Occupied(Struct, tag=True):
+    """The worker is entering a library's call, which shows no progress and may stop its threads."""
+
+    seconds: float  # on top of the usual patience, until its next message that is not a heartbeat
+
+
 class Failed(Struct, tag=True):
     """The worker's last message."""
 
@@ -89,7 +95,7 @@ class Failed(Struct, tag=True):
 
 
 ToWorker = Open | MakePlan | Load | Submit | Cancel | Tile | Borrow
-ToFront = Planned | Ready | Stepped | NeedTile | Lent | Working | Failed
+ToFront = Planned | Ready | Stepped | NeedTile | Lent | Working | Occupied | Failed
 
 worker_decoder: msgspec.msgpack.Decoder[ToWorker] = msgspec.msgpack.Decoder(ToWorker)
 front_decoder: msgspec.msgpack.Decoder[ToFront] = msgspec.msgpack.Decoder(ToFront)

@@ -1,0 +1,55 @@
+"""The host's memory budget, and what to say of a model that does not fit it."""
+
+from collections.abc import Iterable
+
+from skerry import system
+from skerry.engine.footprint import Footprint
+from skerry.engine.plan import FrontNeeds, megabytes
+from skerry.engine.planner import SHORTEST_WINDOW, Planner
+from skerry.engine.scheduler import Limits
+from skerry.errors import ModelError
+from skerry.options import ModelOptions
+
+MEASURING_NOISE = 5 * 10**6  # so that an option which is said to fit does so at the next start
+
+_FREE_SHARE = 0.95  # the system needs some too
+_WORKER_GROWTH = 4 * 10**6  # code that has not run yet, and Python's own heap
+
+
+def check_window(options: ModelOptions, most: int) -> None:
+    if (options.ctx_size or 0) > most:
+        raise ModelError(f"--ctx-size is {options.ctx_size}, but the model reads {most} tokens")
+
+
+def host_planner(
+    options: ModelOptions, front: FrontNeeds, footprint: Footprint, limits: Limits
+) -> Planner:
+    in_use = system.private_memory()
+    free = int(system.free_memory() * _FREE_SHARE) + in_use + front.resident
+    return Planner(
+        budget=min(options.memory_limit or free, free),
+        limited=options.memory_limit is not None and options.memory_limit <= free,
+        front=front,
+        worker=in_use + _WORKER_GROWTH,
+        footprint=footprint,
+        limits=limits,
+    )
+
+
+def refusal(planner: Planner, window: int, other_remedies: Iterable[str] = ()) -> ModelError:
+    needs, budget = planner.needs(window), megabytes(planner.budget)
+    fitting = []
+    if (shorter := planner.longest_window(window, MEASURING_NOISE)) >= SHORTEST_WINDOW:
+        fitting.append(f"-c {shorter}")
+    fitting += other_remedies
+    enough = needs + MEASURING_NOISE
+    if planner.limited:
+        fitting.append(f"--memory-limit {-(-enough // 10**6)}MB")
+    else:
+        fitting.append(f"{megabytes(enough - planner.budget)} more free memory")
+    return ModelError(
+        f"the model does not fit: with a window of {window} tokens it needs "
+        f"{megabytes(needs)}, of which {megabytes(planner.footprint.weights)} are weights, and "
+        f"{f'the limit is {budget}' if planner.limited else f'{budget} are free'}. "
+        f"It would fit with {', or '.join(fitting)}"
+    )
