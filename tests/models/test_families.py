@@ -123,7 +123,7 @@ def test_an_atomic_span_attends_both_ways(tmp_path):
     prompt = Prompt(TOKENS[:PROMPT_LENGTH], (span,), {b"": pixels})
 
     embeddings = model.get_input_embeddings()(torch.tensor([TOKENS])).detach()
-    embeddings[0, span.offset : span.end] = loaded.network.encoder.encode(pixels)
+    embeddings[0, span.offset : span.end] = loaded.network.encoders[Pixels].encode(pixels)
     mask = torch.ones(len(TOKENS), len(TOKENS), dtype=torch.bool).tril()
     mask[span.offset : span.end, span.offset : span.end] = True
     with torch.no_grad():

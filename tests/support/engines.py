@@ -33,8 +33,8 @@ PIXELS = {}  # of every submission that has been run, as the front would hold th
 class Loaded:
     """A network that is loaded once, for any number of engines with empty caches."""
 
-    def __init__(self, folder, **options):
-        self.checkpoint = Checkpoint.open(folder)
+    def __init__(self, model, projector=None, **options):
+        self.checkpoint = Checkpoint.open(model, projector)
         self._ops = open_backend(ModelOptions(**options))
         self.network = load_network(self._ops, self.checkpoint, LIMITS.step_rows)
 

@@ -22,7 +22,7 @@ TILE, TILE_TOKENS, IMAGE_TOKEN = 84, 9, VOCAB - 1
 
 def text_model(family, **fields):
     config = transformers.AutoConfig.for_model(family, **DECODER | fields)
-    return _randomised(transformers.AutoModelForCausalLM.from_config(config))
+    return randomised(transformers.AutoModelForCausalLM.from_config(config))
 
 
 def vision_model(family="idefics3"):
@@ -41,7 +41,7 @@ def vision_model(family="idefics3"):
         image_token_id=IMAGE_TOKEN,
         pad_token_id=0,
     )
-    return _randomised(transformers.AutoModelForImageTextToText.from_config(config))
+    return randomised(transformers.AutoModelForImageTextToText.from_config(config))
 
 
 def save(model, folder, dtype=torch.float32, **options):
@@ -68,7 +68,7 @@ def edit_json(path, **changes):
     path.write_text(json.dumps({key: value for key, value in fields.items() if value is not ...}))
 
 
-def _randomised(model):
+def randomised(model):
     """transformers starts norms at one and biases at zero, which would hide a missing one."""
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():

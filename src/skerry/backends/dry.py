@@ -87,8 +87,10 @@ class DryOps:
         return Shape(tensor.rows * tensor.width // width, width, tensor.memory)
 
     def batch(self, layout: BatchLayout) -> int:
-        """The rows that attend to all of their own sequence, as an encoder's do."""
-        return int((layout.visible == len(layout.visible)).sum())
+        """The slots of an encoder's input, which is one sequence that is not read causally."""
+        rows = len(layout.visible)
+        causal = np.array_equal(layout.visible, np.arange(1, rows + 1))
+        return rows if len(layout.first_slots) == 1 and not causal else 0
 
     def copy(self, out: Shape, source: Shape, rows: Indices | None = None) -> None:
         if rows is not None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from skerry.checkpoints import folder
+from skerry.checkpoints import folder, gguf_pair, onnx, onnx_vocabulary
 from skerry.checkpoints.config import ModelConfig
 from skerry.checkpoints.files import ModelFiles
 from skerry.checkpoints.vocabulary import Vocabulary, read_vocabulary
@@ -22,28 +22,24 @@ class Checkpoint:
     def open(cls, model: Path, projector: Path | None = None) -> "Checkpoint":
         files = ModelFiles(model, projector)
         if not model.is_dir():
-            from skerry.checkpoints import gguf_pair
-
             return cls(files, "gguf", gguf_pair.read_config(files))
         if projector:
             raise ModelError(f"--mmproj goes with a GGUF model, and {model} is not one")
         if (model / "genai_config.json").exists():
-            from skerry.checkpoints import onnx
-
             return cls(files, "onnx", onnx.read_config(model))
         return cls(files, "safetensors", folder.read_config(model))
 
     def weights(self) -> Weights:
         """Not for an ONNX folder, whose graph holds its own."""
         if self.format == "gguf":
-            from skerry.checkpoints import gguf_pair
-
             return Weights(gguf_pair.read_tensors(self.files, self.config))
         return Weights(folder.read_tensors(self.files.model, self.config))
 
     def vocabulary(self) -> Vocabulary:
-        if self.format == "gguf":
-            from skerry.checkpoints import gguf_pair
-
-            return gguf_pair.read_vocabulary(self.files)
-        return read_vocabulary(self.files.model)
+        match self.format:
+            case "gguf":
+                return gguf_pair.read_vocabulary(self.files)
+            case "onnx":
+                return onnx_vocabulary.read_vocabulary(self.files.model)
+            case "safetensors":
+                return read_vocabulary(self.files.model)

@@ -3,7 +3,7 @@
 from skerry.checkpoints.config import ModelConfig
 from skerry.checkpoints.families import BY_PROJECTOR_TYPE, family_named
 from skerry.checkpoints.files import ModelFiles
-from skerry.checkpoints.gguf import decoder
+from skerry.checkpoints.gguf import clip, decoder, vocabulary
 from skerry.checkpoints.gguf.header import read_gguf
 from skerry.checkpoints.tensor import FileTensor
 from skerry.checkpoints.vocabulary import Vocabulary
@@ -14,10 +14,8 @@ def read_config(files: ModelFiles) -> ModelConfig:
     text = decoder.read_config(read_gguf(files.model))
     if files.projector is None:
         return text
-    from skerry.checkpoints.gguf.clip import projector_type
-
     projector = read_gguf(files.projector)
-    kind = projector_type(projector)
+    kind = clip.projector_type(projector)
     if kind not in BY_PROJECTOR_TYPE:
         raise ModelError(
             f"{files.projector} is a projector of type {kind!r}, which is not supported "
@@ -34,6 +32,4 @@ def read_tensors(files: ModelFiles, config: ModelConfig) -> dict[str, FileTensor
 
 
 def read_vocabulary(files: ModelFiles) -> Vocabulary:
-    from skerry.checkpoints.gguf import vocabulary
-
     return vocabulary.read_vocabulary(read_gguf(files.model))

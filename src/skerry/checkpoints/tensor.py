@@ -1,6 +1,7 @@
 """A tensor in a file, read a few rows at a time so that none stays mapped or in memory."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +11,6 @@ from numpy.typing import NDArray
 
 from skerry.backends.ops import Floats
 from skerry.errors import ModelError
-
-_STRIP_BYTES = 2**20
 
 
 class StoredType(NamedTuple):
@@ -101,27 +100,29 @@ class FileTensor:
         return self.read_floats(0, self.shape[0]).reshape(self.shape)
 
     def _read_columns(self, start: int, stop: int) -> NDArray[np.uint8]:
-        stored, size = self.transposed(), self._bytes_of(1)
-        count, width = stored.shape
-        columns = np.empty((stop - start, count), f"u{size}")
-        step = max(_STRIP_BYTES // (width * size), 1)
-        for row in range(0, count, step):
-            strip = stored.read_rows(row, min(row + step, count)).view(columns.dtype)
-            columns[:, row : row + step] = strip[:, start:stop].T
-        return columns.view(np.uint8)
+        size, (width, count) = self._bytes_of(1), self.shape
+        starts = range(start * size, count * width * size, width * size)
+        strips = self._read_strips(starts, (stop - start) * size)
+        return np.ascontiguousarray(strips.view(f"u{size}").T).view(np.uint8)
 
     def _bytes_of(self, values: int) -> int:
         stored = TYPES[self.dtype]
         return values // stored.block_values * stored.block_bytes
 
     def _read(self, start: int, count: int) -> NDArray[np.uint8]:
+        return self._read_strips([start], count).ravel()
+
+    def _read_strips(self, starts: Sequence[int], count: int) -> NDArray[np.uint8]:
+        strips = np.empty((len(starts), count), np.uint8)
         try:
-            data = np.fromfile(self.path, np.uint8, count, offset=self.offset + start)
+            with self.path.open("rb") as file:
+                for start, strip in zip(starts, strips, strict=True):
+                    file.seek(self.offset + start)
+                    if file.readinto(strip.data) < count:
+                        raise ModelError(f"{self.path} was cut short while it was being read")
         except OSError as error:
             raise ModelError(f"{self.path} can't be read: {error.strerror}") from None
-        if len(data) < count:
-            raise ModelError(f"{self.path} was cut short while it was being read")
-        return data
+        return strips
 
 
 def _to_floats(data: NDArray[np.uint8], dtype: str) -> Floats:

@@ -5,8 +5,15 @@ from typing import Any
 
 from skerry.backends.ops import Ops
 from skerry.checkpoints.checkpoint import Checkpoint
+from skerry.checkpoints.families.idefics3 import Idefics3Vision
+from skerry.checkpoints.families.llava import LlavaVision
+from skerry.checkpoints.families.minicpmo import MiniCpmVision
+from skerry.models.idefics3.network import Idefics3Encoder
 from skerry.models.llama import Decoder
+from skerry.models.llava.network import LlavaEncoder
 from skerry.models.media import Encoder
+from skerry.models.minicpmo.audio_network import MiniCpmAudioEncoder
+from skerry.models.minicpmo.network import MiniCpmEncoder
 from skerry.request import Media, Pixels, Samples
 
 
@@ -21,22 +28,14 @@ def load_network(ops: Ops, checkpoint: Checkpoint, max_rows: int) -> Network:
     width = config.decoder.width
     decoder = Decoder(ops, config.decoder, weights.under("decoder"), max_rows)
     encoders: dict[type[Media], Encoder[Any]] = {}
-    match config.family:
-        case "idefics3":
-            from skerry.models.idefics3.network import Idefics3Encoder
-
-            encoders[Pixels] = Idefics3Encoder(ops, config.vision, width, weights)
-        case "llava":
-            from skerry.models.llava.network import LlavaEncoder
-
-            encoders[Pixels] = LlavaEncoder(ops, config.vision, width, weights)
-        case "minicpmo":
-            from skerry.models.minicpmo.network import MiniCpmEncoder
-
-            encoders[Pixels] = MiniCpmEncoder(ops, config.vision, width, weights)
+    match config.vision:
+        case Idefics3Vision() as vision:
+            encoders[Pixels] = Idefics3Encoder(ops, vision, width, weights)
+        case LlavaVision() as vision:
+            encoders[Pixels] = LlavaEncoder(ops, vision, width, weights)
+        case MiniCpmVision() as vision:
+            encoders[Pixels] = MiniCpmEncoder(ops, vision, width, weights)
     if config.audio:
-        from skerry.models.minicpmo.audio_network import MiniCpmAudioEncoder
-
         encoders[Samples] = MiniCpmAudioEncoder(ops, config.audio, width, weights)
     weights.check_all_taken()
     return Network(decoder, encoders)

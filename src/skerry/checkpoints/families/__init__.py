@@ -17,6 +17,7 @@ BY_MODEL_TYPE = {
     "smolvlm": "idefics3",
     "llava_next": "llava",
     "minicpmo": "minicpmo",
+    "minicpmv": "minicpmo",
 }
 BY_PROJECTOR_TYPE = {"idefics3": "idefics3", "mlp": "llava", "resampler": "minicpmo"}
 

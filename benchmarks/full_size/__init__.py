@@ -1,0 +1,1 @@
+"""The three reference set-ups at their real size, with random weights."""
