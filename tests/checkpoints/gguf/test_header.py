@@ -146,6 +146,7 @@ BAD_FILES = {
     "claims over": header(tensors=2**60),
     "would pass 100,000,000 bytes": header() + named(b"k", "IIQ", 9, 8, 2**40),
     "ends within its header": header() + named(b"k", "IIQ", 9, 6, 10**6),
+    "over 4,000,000 items": header() + named(b"k", "IIQ", 9, 0, 2**22) + bytes(2**22),
     "unknown type 13": header() + named(b"k", "I", 13),
     "nests arrays": header() + named(b"k", "I", 9) + struct.pack("<IQ", 9, 1) * 5000,
     "key k twice": header(keys=2) + named(b"k", "IB", 0, 0) * 2,

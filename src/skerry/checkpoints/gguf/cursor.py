@@ -8,6 +8,7 @@ from typing import Any
 STRING, ARRAY = 8, 9
 MAX_HEADER_BYTES = 100_000_000  # the largest vocabularies take a sixth of this
 
+_MAX_ITEMS = 4_000_000  # in one array: a byte in the file can take dozens in memory
 _MAX_NESTING = 8
 _NUMBERS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}  # as `struct` spells them
 _LENGTH = struct.Struct("<Q")
@@ -50,6 +51,8 @@ class Cursor:
         """The type and the number of the items that follow."""
         kind, count = self.numbers("IQ")
         self.require(count * _fewest_bytes(kind))
+        if count > _MAX_ITEMS:
+            raise DamagedError(f"is damaged: its header has a list of over {_MAX_ITEMS:,} items")
         return kind, count
 
     def value(self, kind: int, depth: int = 0) -> object:
