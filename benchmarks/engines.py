@@ -9,6 +9,9 @@ from benchmarks.workloads import Model, Workload
 
 Flags = list[str]
 
+# The `skerry` command of this environment, whether or not it is on the PATH.
+SKERRY = [sys.executable, "-c", "from skerry.cli import main; main()"]
+
 _HUB_IDS: dict[Model, str] = {
     "text": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "image": "HuggingFaceTB/SmolVLM-256M-Instruct",
@@ -24,9 +27,7 @@ class Engine:
 
 
 def skerry(workload: Workload, threads: int) -> Engine:
-    # The `skerry` command of this environment, whether or not it is on the PATH.
-    program = [sys.executable, "-c", "from skerry.cli import main; main()"]
-    return Engine("Skerry", [*program, "serve", _HUB_IDS[workload.model], "-t", str(threads)])
+    return Engine("Skerry", [*SKERRY, "serve", _HUB_IDS[workload.model], "-t", str(threads)])
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,16 @@ from contextlib import suppress
 
 import psutil
 
-_INTERVAL_SECONDS = 0.01
-
 
 class PeakWatch:
     """Samples on a thread for as long as its `with` block lasts."""
 
-    def __init__(self, processes: Callable[[], Iterable[psutil.Process]]) -> None:
+    def __init__(
+        self, processes: Callable[[], Iterable[psutil.Process]], seconds: float = 0.01
+    ) -> None:
         self.peak = 0.0
         self._processes = processes
+        self._seconds = seconds
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch)
 
@@ -31,6 +32,6 @@ class PeakWatch:
         return total / 10**6
 
     def _watch(self) -> None:
-        while not self._done.wait(_INTERVAL_SECONDS):
+        while not self._done.wait(self._seconds):
             with suppress(psutil.NoSuchProcess):
                 self.peak = max(self.peak, self.now())

@@ -23,7 +23,7 @@ class Server:
         self._engine = engine
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
-        self._url = f"http://127.0.0.1:{port}"
+        self.url = f"http://127.0.0.1:{port}"
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._process = subprocess.Popen(
             [*engine.command, "--host", "127.0.0.1", "--port", str(port)],
@@ -54,7 +54,7 @@ class Server:
         with httpx.Client(trust_env=False) as client:
             while self._process.poll() is None and time.monotonic() < deadline:
                 with suppress(httpx.TransportError):
-                    if client.get(f"{self._url}/health").is_success:
+                    if client.get(f"{self.url}/health").is_success:
                         return
                 time.sleep(0.1)
         self._log.seek(0)
@@ -64,7 +64,7 @@ class Server:
         """The workload's figure for one round."""
         bodies = [body | self._engine.fields for body in workload.bodies(seed)]
         with self._turn():
-            answers = asyncio.run(ask(self._url + workload.route, bodies))
+            answers = asyncio.run(ask(self.url + workload.route, bodies))
         for answer in answers:
             workload.check(self._engine.name, answer)
         return workload.figure(answers)

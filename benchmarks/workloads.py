@@ -45,7 +45,7 @@ class Workload:
         """One request for each stream. No two seeds share a tile or the start of a prompt."""
         settings = {"max_tokens": self.new_tokens, "ignore_eos": True, "temperature": 0}
         if self.model == "image":
-            return [settings | {"messages": _photo_question(seed)}]
+            return [settings | {"messages": photo_question(seed)}]
         rng = random.Random(seed)
         return [settings | {"prompt": _text(self.prompt_tokens, rng)} for _ in range(self.streams)]
 
@@ -90,7 +90,7 @@ def _text(tokens: int, rng: random.Random) -> str:
     return " ".join(rng.choices(_FILLER.split(), k=tokens - len(opening)) + opening)
 
 
-def _photo_question(seed: int) -> list[dict[str, Any]]:
+def photo_question(seed: int) -> list[dict[str, Any]]:
     with Image.open(str(files("skimage") / "data" / "chelsea.png")) as cat:
         pixels = np.asarray(cat.convert("RGB").resize((1024, 768)))
     # Faint noise all over makes every tile new to an encoder cache.

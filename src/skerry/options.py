@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from skerry.errors import ModelError
 
 Quantize = Literal["auto", "none", "q8_0", "q4_0", "q4_k"]
+KvCache = Literal["16bit", "8bit"]
 
 DEVICES = r"(auto|cpu|torch:cpu|(cuda|dml)(:[0-9]{1,3})?)"
 Device = Annotated[str, Meta(pattern=rf"\A{DEVICES}\Z")]
@@ -24,6 +25,8 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
     quantize: Quantize = "auto"
     device: Device = "auto"
     parallel: int | None = None  # the most sequences that run at once
+    speculate: bool = True
+    kv_cache: KvCache = "16bit"
     mmproj: str | None = None  # a GGUF model's projector file
     chat_template: str | None = None  # a file to use in place of the model's own
 

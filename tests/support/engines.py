@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from skerry.backends.choice import open_backend
-from skerry.backends.ops import PAGE_SLOTS
+from skerry.backends.ops import PAGE_SLOTS, BatchLayout
 from skerry.checkpoints.checkpoint import Checkpoint
 from skerry.engine.engine import Engine
 from skerry.engine.runner import PagedRunner
@@ -45,6 +45,18 @@ class Loaded:
     def engine(self, **changes):
         limits = replace(LIMITS, **changes)
         return Engine(self.runner(limits), limits, lambda _, digest: PIXELS[digest])
+
+    def every_logit(self, tokens):
+        """After each of a step's worth of tokens, in one pass."""
+        ops, decoder, rows = self._ops, self.network.decoder, np.arange(len(tokens), dtype=np.int32)
+        pages = rows[None, : -(-len(tokens) // PAGE_SLOTS)]
+        layout = BatchLayout(
+            np.int32([0, len(tokens)]), rows[:1], pages, rows + 1, decoder.rope.rotation(rows)
+        )
+        cache = ops.cache(decoder.attention_shape, len(decoder.layers), pages.size)
+        logits = ops.empty(len(tokens), self.checkpoint.config.decoder.vocab_size)
+        decoder.forward(decoder.embed(np.int32(tokens)), cache, ops.batch(layout), rows, logits)
+        return ops.download(logits)
 
     def teacher_forced(self, prompt, answer):
         """The logits before each token of the answer, which is fed as if it were being sampled."""
