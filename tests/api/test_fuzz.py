@@ -149,10 +149,10 @@ def test_no_request_gets_a_5xx(vision_server, kind, examples):
     def send(case):
         case.body = inline(case.body)
         if isinstance(case.body, dict) and case.body.get("max_tokens") is None:
-            case.body["max_tokens"] = 2  # for speed
-        if isinstance(case.body, dict) and case.body.get("n_predict") is None:
-            case.body["n_predict"] = 2
-        response = case.call(base_url=server.url, session=session, allow_redirects=False)
+            case.body["max_tokens"] = 2  # for speed; /completion takes this name too
+        response = case.call(
+            base_url=server.url, session=session, allow_redirects=False, timeout=120
+        )
         assert response.status_code < 500, response.text
         assert b'"type":"server_error"' not in response.content  # a stream's way to say 500
         statuses[case.path][response.status_code] += 1

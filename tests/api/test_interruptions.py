@@ -99,6 +99,12 @@ def test_a_dead_worker_costs_only_a_pause(hosted, inspected):
     assert inspected.supervisor.restarts == restarts + 1
 
 
+def test_health_says_that_the_cpu_has_taken_over(inspected, monkeypatch):
+    monkeypatch.setattr(type(inspected.supervisor), "fallback", "running on the CPU")
+    health = inspected.http.get("/health").raise_for_status()
+    assert health.json() == {"status": "ok", "warning": "running on the CPU"}
+
+
 def test_a_worker_that_will_not_start_is_a_503(inspected, monkeypatch):
     monkeypatch.setattr(inspected.supervisor, "failure", "the disk is gone")
     health = inspected.http.get("/health")

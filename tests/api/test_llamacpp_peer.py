@@ -1,10 +1,11 @@
 """The same requests to us and to llama-server, on the same GGUF file."""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 
-from support import llama_cpp
+from support import gguf_files, llama_cpp, tiny
 from support.real import TEXT_MODEL, model_folder
 from support.server import serving
 
@@ -18,10 +19,17 @@ SAME += ("tokens_predicted", "tokens_evaluated", "tokens_cached", "has_new_line"
 
 @pytest.fixture(scope="module")
 def both(tmp_path_factory):
-    """Posts to each, and returns our answer and theirs. Float weights keep the logits close."""
+    """Float weights keep the logits close."""
     folder = tmp_path_factory.mktemp("peer")
     file = llama_cpp.convert(model_folder(TEXT_MODEL), folder / "a.gguf", "--outtype", "f32")
-    flags = ["-m", file, "-c", 256, "-t", -1, "-np", 1, "-ngl", 0, "--alias", "smol"]
+    with side_by_side(folder, file) as ask:
+        yield ask
+
+
+@contextmanager
+def side_by_side(folder, file):
+    """Gives a function that posts to each, and returns our answer and theirs."""
+    flags = ["-m", file, "-c", 256, "-t", 1, "-np", 1, "-ngl", 0, "--alias", "smol"]
     with serving(folder, *flags, "--quantize", "none") as ours, llama_cpp.server(*flags) as theirs:
 
         def ask(path, **body):
@@ -111,6 +119,23 @@ def test_the_same_tokens(both, content, option, value):
     if option != "with_pieces":
         text, their_text = both("/detokenize", **ours)
         assert text == their_text
+
+
+def test_the_same_bos_and_spaces_with_sentencepiece(tmp_path):
+    model = tiny.text_model("mistral", sliding_window=None)
+    file = tmp_path / "a.gguf"
+    gguf_files.write_decoder(file, model, template=gguf_files.MISTRAL)
+    with side_by_side(tmp_path, file) as both:
+        for prompt in ("the cat", "a</s> b", [70, 80], [70, "the"], ["the", 70, "a", "b"]):
+            ours, theirs = both("/completion", prompt=prompt, n_predict=1, ignore_eos=True)
+            assert all(ours[name] == theirs[name] for name in ("prompt", "tokens_evaluated"))
+            for add_special in (False, True):
+                ours, theirs = both("/tokenize", content=prompt, add_special=add_special)
+                assert ours == theirs
+                text, their_text = both("/detokenize", **ours)
+                assert text == their_text
+        ours, theirs = both("/apply-template", messages=[{"role": "user", "content": "Hi"}])
+        assert ours == theirs
 
 
 def test_the_same_template(both):

@@ -107,7 +107,7 @@ def test_a_wrong_message(server, message, field):
         ({"type": "image_url", "image_url": {"detail": "low"}}, "image_url.url"),
         ({"type": "image_url", "image_url": 5}, "image_url"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_wrong_part(server, part, field):
     messages = [{"role": "user", "content": [part]}]

@@ -56,7 +56,11 @@ def _routes(registry: Registry, settings: Settings, metrics: Metrics) -> FastAPI
             if failure := model.supervisor.failure:
                 return json_response({"status": "error", "reason": failure}, 503, RETRY_SOON)
         recovering = any(model.supervisor.recovering for model in registry.models)
-        return json_response({"status": "recovering" if recovering else "ok"})
+        report = {"status": "recovering" if recovering else "ok"}
+        for model in registry.models:
+            if fallback := model.supervisor.fallback:
+                report["warning"] = fallback
+        return json_response(report)
 
     async def no_route(request: Request, error: Exception) -> Response:
         return _error_response(request, error)

@@ -42,7 +42,7 @@ class BlockingModel:
             raise
         self._model = outcome
         self.reads_images = outcome.reads_images
-        self.reads_audio = getattr(outcome, "reads_audio", False)
+        self.reads_audio = outcome.reads_audio
         self.notes = outcome.supervisor.plan.notes
 
     def events(self, request: Request) -> Generator[Event, None, None]:

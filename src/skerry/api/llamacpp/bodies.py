@@ -114,7 +114,7 @@ class CompletionFields(Unsupported, kw_only=True):
 
 
 def settings_of(sampling: Sampling, limit: int, *, stream: bool) -> dict[str, object]:
-    """As llama.cpp reports them. A client may send these back as its next request's."""
+    """As llama.cpp reports them. A ban's bias becomes null."""
     window = sampling.penalty_window
     return NEUTRAL | {
         "n_predict": limit,
@@ -129,7 +129,7 @@ def settings_of(sampling: Sampling, limit: int, *, stream: bool) -> dict[str, ob
         "presence_penalty": sampling.presence_penalty,
         "frequency_penalty": sampling.frequency_penalty,
         "logit_bias": [
-            (token, math.isfinite(bias) and bias) for token, bias in sampling.logit_bias.items()
+            {"token": token, "bias": bias} for token, bias in sampling.logit_bias.items()
         ],
         "stop": sampling.stop,
         "ignore_eos": sampling.ban_eos,

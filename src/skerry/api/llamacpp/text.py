@@ -7,6 +7,8 @@ from skerry.api.exchange import Exchange
 from skerry.api.llamacpp.prompts import MEDIA_MARKER
 from skerry.api.openai.bodies import Unsupported
 from skerry.api.openai.messages import ChatMessage, to_messages, unsupported
+from skerry.chat import costs
+from skerry.chat.allowance import check_fit
 from skerry.chat.limits import check_characters
 
 
@@ -46,6 +48,8 @@ async def tokenize(exchange: Exchange) -> Response:
                 add_special=bool(body.add_special) and not index,
                 parse_special=body.parse_special is not False,
             )
+            room = model.allowance.tokenising.capacity  # a list gets no more than one text
+            check_fit(costs.tokenising(0, len(tokens)), room, "tokenising the text")
     if not body.with_pieces:
         return await exchange.answer({"tokens": tokens})
     pieces = {token: _Piece(token, _text_or_bytes(model.token_bytes(token))) for token in {*tokens}}
