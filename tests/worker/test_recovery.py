@@ -94,6 +94,10 @@ async def until(condition):
         await asyncio.sleep(0.01)
 
 
+def kill_newest_child():
+    max(psutil.Process().children(), key=psutil.Process.create_time).kill()
+
+
 def scenario(test):
     """Runs a coroutine as a test, with its fixtures."""
 
@@ -211,6 +215,21 @@ async def test_repeated_failed_starts_back_off_show_and_heal(folder, undisturbed
         broken.unlink()
         await until(lambda: not running.failure)
         assert await replies(running) == undisturbed
+
+
+@scenario
+async def test_a_worker_that_keeps_dying_while_idle_is_restarted_ever_later(
+    folder, undisturbed, monkeypatch, caplog
+):
+    monkeypatch.setattr(supervisor, "FIRST_RETRY_SECONDS", 1000)
+    async with started(folder) as running:
+        kill_newest_child()
+        await until(lambda: running.restarts == 1)
+        kill_newest_child()
+        await until(lambda: "keeps dying while idle; waiting 30 s" in caplog.text)
+        assert running.recovering
+        async with asyncio.timeout(20):  # a request ends the wait
+            assert await replies(running) == undisturbed
 
 
 @scenario

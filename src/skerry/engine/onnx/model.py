@@ -55,7 +55,8 @@ class OnnxModel:
         if self.cache_dtype != np.float16:
             return "it was exported for the CPU, in float32"
         nodes = self.graph.nodes_of(_ATTENTION)
-        if provider == "dml" and any(n.integers.get("do_rotary") or not n.inputs[1] for n in nodes):
+        fused = any(node.integers.get("do_rotary") or "" in node.inputs[:3] for node in nodes)
+        if provider == "dml" and fused:
             return "it was exported for another provider, with attention that DirectML lacks"
         return None
 
