@@ -112,7 +112,7 @@ if sys.platform == "linux":  # only there can a process reset its peak
         sizes = [(2000, 1500), (1, 1), (336, 336), (672, 672), (10_000, 1), (1, 10_000)]
         sizes += [(2_000_000, 1), (1, 2_000_000), (40, 40_000), (40_000, 40)]
         cases = [(size, size) for size in sizes] + [((250, 188), (2000, 1500))]
-        script = Path(__file__).parents[1] / "minicpmo" / "cutting_peaks.py"
+        script = Path(__file__).parents[2] / "support" / "cutting_peaks.py"
         command = [sys.executable, script, files["published folder"][0], json.dumps(cases)]
         results = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
         for case, (peak, estimate) in zip(cases, results, strict=True):

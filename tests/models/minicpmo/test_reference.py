@@ -25,7 +25,10 @@ QUESTION = "What is shown in this image?"
 ANSWER = tokenizer().encode("It is a cat.").ids
 
 # Logits have a deviation of 1. The native backend rounds attention to 12 bits and more.
-BACKENDS = {"torch": ({"device": "torch:cpu"}, 1e-4), "native": ({"quantize": "none"}, 5e-3)}
+BACKENDS = {
+    "torch": ({"device": "torch:cpu", "threads": 1}, 1e-4),
+    "native": ({"quantize": "none"}, 5e-3),
+}
 
 
 def sizes(*quick):

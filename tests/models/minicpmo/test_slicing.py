@@ -94,7 +94,7 @@ if sys.platform == "linux":  # only there can a process reset its peak
         sizes = [(1, 1), (449, 449), (2000, 1500), (20000, 1), (500_000, 1), (1, 500_000)]
         cases = [(size, size) for size in sizes] + [((250, 188), (2000, 1500))]
         cases += [((62_500, 1), (500_000, 8)), ((1, 62_500), (8, 500_000))]
-        script = Path(__file__).with_name("cutting_peaks.py")
+        script = Path(__file__).parents[2] / "support" / "cutting_peaks.py"
         command = [sys.executable, script, folder, json.dumps(cases)]
         results = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
         for case, (peak, estimate) in zip(cases, results, strict=True):

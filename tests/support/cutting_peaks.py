@@ -1,4 +1,4 @@
-"""Run by test_slicing.py, in a process of its own. Prints each case's peak growth and estimate."""
+"""A script, for a process of its own. Prints what cutting each image takes, and its estimate."""
 
 import json
 import re
