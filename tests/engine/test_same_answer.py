@@ -38,7 +38,7 @@ class Subject:
     def __init__(self, folder, isa, quantize):
         self._folder, self._isa, self._quantize = folder, isa, quantize
         self.loaded = self.load(threads=2)
-        self.requests = requests(with_images=self.loaded.network.encoder is not None)
+        self.requests = requests(with_images=bool(self.loaded.network.encoders))
         self.alone = {}
         for request in self.requests:
             self.alone |= answers(run(self.loaded.engine(), request))
@@ -87,6 +87,59 @@ def test_after_preemption(subject, idle_pages):
     engine = subject.loaded.engine(pages=9, idle_pages=idle_pages, encoder_positions=0)
     assert answers(run(engine, *subject.requests)) == subject.alone
     assert engine.scheduler.preemptions > 0
+
+
+SPECULATING = {
+    "greedy": {"temperature": 0},
+    "warm": {"temperature": 0.8, "top_p": 0.9, "seed": 3, "choices": 3},
+    "penalised": {"repetition_penalty": 1.02, "frequency_penalty": 0.01, "presence_penalty": 0.1},
+    "windowed": {"temperature": 0.2, "repetition_penalty": 1.02, "penalty_window": 5},
+}
+
+
+def repetitive(request, **settings):
+    """Any model, held to two tokens of which it prefers one, often repeats itself."""
+    usual = {"max_tokens": 45, "top_logprobs": 2, "logit_bias": {11: 42.0, 12: 40.0}}
+    return submission(request, Prompt([11, 12, 11] * 3 + [11] * (9 + request)), **usual | settings)
+
+
+def test_with_speculation(subject):
+    asked = [repetitive(index, **settings) for index, settings in enumerate(SPECULATING.values())]
+    plain = answers(run(subject.loaded.engine(), *asked))
+    engine = subject.loaded.engine(draft_rows=16)
+    assert answers(run(engine, *asked)) == plain
+    assert 0 < engine.stats.accepted < engine.stats.drafted
+
+    tight = subject.loaded.engine(draft_rows=16, pages=5, sequences=4)
+    assert answers(run(tight, *asked)) == plain
+    assert tight.stats.accepted and tight.stats.preemptions
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"max_tokens": 4},
+        {"min_tokens": 3, "stop_tokens": (13,)},
+        {"min_tokens": 5, "stop_tokens": (13,)},
+    ],
+    ids=["length", "stop in place of a draft", "stop that was drafted"],
+)
+def test_a_reply_ends_inside_a_draft_where_it_would_have(subject, settings):
+    biases = {11: 50.0} | dict.fromkeys(settings.get("stop_tokens", ()), 100.0)
+    usual = {"max_tokens": 20, "top_logprobs": 1, "logit_bias": biases}
+    asked = submission(0, Prompt(([11] * 5 + [13]) * 6), **usual | settings)
+    engine = subject.loaded.engine(draft_rows=16)
+    assert run(engine, asked) == run(subject.loaded.engine(), asked)
+    assert engine.stats.drafted and not engine.stats.pages_held
+
+
+def test_speculation_goes_on_from_any_output(subject):
+    asked = repetitive(0, **SPECULATING["penalised"])
+    whole = answers(run(subject.loaded.engine(), asked))[0, 0]
+    resumed = replace(asked, outputs={0: [token for token, *_ in whole[:19]]})
+    engine = subject.loaded.engine(draft_rows=16)
+    assert answers(run(engine, resumed))[0, 0] == whole[19:]
+    assert engine.stats.accepted
 
 
 def test_when_submitted_again_with_half_its_output(subject):

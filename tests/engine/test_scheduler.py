@@ -3,6 +3,7 @@
 from array import array
 from dataclasses import dataclass, replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -36,10 +37,15 @@ def sequence_of(*pieces):
     return Sequence(array("i", tokens), tuple(spans))
 
 
-def content(sequence, position):
+def content(sequence, position, draft=()):
     """All that a position's key and value depend on."""
     spans = tuple(span for span in sequence.spans if span.offset <= position)
-    return tuple(sequence.tokens[: position + 1]), spans
+    return (*sequence.tokens, *draft)[: position + 1], spans
+
+
+def next_token(tokens):
+    """Mostly a repeat, so that drafts are both kept and rejected."""
+    return tokens[-2:][0] % 2 ^ (len(tokens) % 11 == 0)
 
 
 class Machine:
@@ -50,12 +56,12 @@ class Machine:
         self.scheduler = Scheduler(limits)
         self.slots = {}
         self.encoded = set()
-        self.encodings = 0
+        self.encodings = self.drafted = self.accepted = 0
         self.wanted = {}
         self.extra_pages = limits.extra_pages
 
     def add(self, sequence, outputs=1):
-        self.wanted[sequence] = len(sequence.tokens) + outputs
+        self.wanted[sequence] = sequence.longest = len(sequence.tokens) + outputs
         self.scheduler.add(sequence)
         return sequence
 
@@ -74,7 +80,13 @@ class Machine:
     def step(self):
         limits, scheduler = self.limits, self.scheduler
         step = scheduler.schedule()
-        assert 0 < sum(chunk.stop - chunk.start for chunk in step.chunks) <= limits.step_rows
+        rows = sum(chunk.stop - chunk.start + len(chunk.draft) for chunk in step.chunks)
+        assert (rows or step.encode) and rows <= limits.step_rows
+        assert sum(1 + len(c.draft) for c in step.chunks if c.samples) <= limits.logit_rows
+        if any(chunk.draft for chunk in step.chunks):
+            assert rows <= min(limits.draft_rows, scheduler.step_tokens)
+        if step.encode or any(chunk.draft for chunk in step.chunks):
+            assert all(chunk.sequence.remaining == 1 for chunk in step.chunks)
         assert (
             len({chunk.sequence for chunk in step.chunks}) == len(step.chunks) <= limits.sequences
         )
@@ -89,10 +101,8 @@ class Machine:
             self._read(sequence)
         scheduler.commit(step)
 
-        for sequence in [chunk.sequence for chunk in step.chunks if chunk.samples]:
-            sequence.tokens.append(sum(sequence.tokens) % 2)
-            if len(sequence.tokens) == self.wanted[sequence]:
-                self.remove(sequence)
+        for chunk in [chunk for chunk in step.chunks if chunk.samples]:
+            self._sample(chunk)
         for digest in scheduler.evict_encoded():
             self.encoded.remove(digest)
         for page in scheduler.pool.take_emptied():
@@ -101,6 +111,8 @@ class Machine:
 
         held = {page for sequence in scheduler.running for page in sequence.pages}
         assert scheduler.pool.held == len(held)
+        for sequence in scheduler.running:  # drafts take no page
+            assert (len(sequence.pages) - 1) * limits.page_size < len(sequence.tokens)
         assert len(held) <= limits.pages
         assert all(0 <= page < limits.pages + limits.extra_pages for page in held)
         assert len({page for page, _ in self.slots}) <= limits.pages + self.extra_pages
@@ -108,6 +120,19 @@ class Machine:
         in_use = len(scheduler.running) * LONGEST_SPAN
         assert scheduler.encoder_cache.size <= max(limits.encoder_positions, in_use)
         return step
+
+    def _sample(self, chunk):
+        sequence = chunk.sequence
+        assert chunk.stop + len(chunk.draft) < self.wanted[sequence]
+        self.drafted += len(chunk.draft)
+        for guess in (*chunk.draft, None):
+            sequence.tokens.append(next_token(sequence.tokens))
+            if sequence.tokens[-1] != guess:
+                break
+            self.scheduler.accept(sequence)
+            self.accepted += 1
+        if len(sequence.tokens) == self.wanted[sequence]:
+            self.remove(sequence)
 
     def _place(self, sequence, position):
         page, slot = divmod(position, self.limits.page_size)
@@ -120,8 +145,8 @@ class Machine:
             if span.offset < chunk.stop and span.end > chunk.start:
                 assert span.digest in self.encoded
                 assert not span.atomic or (chunk.start <= span.offset and span.end <= chunk.stop)
-        for position in range(chunk.start, chunk.stop):
-            self.slots[self._place(sequence, position)] = content(sequence, position)
+        for position in range(chunk.start, chunk.stop + len(chunk.draft)):
+            self.slots[self._place(sequence, position)] = content(sequence, position, chunk.draft)
 
     def _read(self, sequence):
         for position in range(sequence.computed):
@@ -151,7 +176,7 @@ arrivals = st.builds(
 )
 limit_changes = st.fixed_dictionaries(
     {
-        "page_size": st.sampled_from([1, 4, 7]),
+        "page_size": st.sampled_from([1, 4, 7, 16]),
         "idle_pages": st.sampled_from([0, 3, 1000]),
         "extra_pages": st.sampled_from([0, 5]),
         "encoder_positions": st.sampled_from([0, 10, 1000]),
@@ -159,6 +184,7 @@ limit_changes = st.fixed_dictionaries(
         "step_tokens": st.integers(LONGEST_SPAN, 24),
         "shared_step_tokens": st.integers(1, 12),
         "step_encoder_cost": st.integers(0, 2),
+        "draft_rows": st.sampled_from([0, 4, 12, 40]),
     }
 )
 
@@ -182,7 +208,7 @@ def test_any_load_is_served_and_leaks_nothing(arrivals, changes, spare_pages):
         if machine.wanted:
             machine.step()
         time += 1
-        assert time < 42 + 2 * sum(lengths)
+        assert time < 42 + 3 * sum(lengths)  # a position may take a step to encode and one to read
 
     for arrival, sequence, length in zip(arrivals, sequences, lengths, strict=True):
         assert arrival.cancel_time is not None or len(sequence.tokens) == length
@@ -249,14 +275,86 @@ def test_choices_read_their_prompt_once():
     assert [choice.cached_tokens for choice in choices] == [0, 40, 40]
 
 
-def test_a_stream_gets_a_token_every_step_beside_a_short_share_of_a_prompt():
-    machine = Machine(LIMITS)
+def streaming(machine):
     stream = machine.add(sequence_of([0]), outputs=50)
     machine.step()
+    machine.step()
+    return stream
+
+
+def prompt_rows(step, stream=None):
+    return sum(chunk.stop - chunk.start for chunk in step.chunks if chunk.sequence is not stream)
+
+
+def test_a_stream_gets_a_token_every_step_beside_a_short_share_of_a_prompt():
+    machine = Machine(LIMITS)
+    stream = streaming(machine)
     prompt = machine.add(sequence_of([1] * 40))
     for _ in range(10):
         sizes = {chunk.sequence: chunk.stop - chunk.start for chunk in machine.step().chunks}
         assert sizes == {stream: 1, prompt: LIMITS.shared_step_tokens}
+
+
+def test_a_stream_waits_for_one_tile_or_a_short_share_but_never_both():
+    machine = Machine(LIMITS)
+    stream = streaming(machine)
+    machine.add(sequence_of([1], ("a", 3, False), [1], ("b", 3, False), [1] * 2))
+    steps = [machine.step() for _ in range(5)]
+    assert all(step.chunks[0].sequence is stream for step in steps)
+    work = [(len(step.encode), prompt_rows(step, stream)) for step in steps]
+    assert work == [(1, 0), (0, 4), (1, 0), (0, 4), (0, 2)]
+
+
+def tiles(count):
+    return [piece for name in range(count) for piece in ([1], (name, 3, False))]
+
+
+def test_an_image_alone_is_encoded_a_tile_a_step_and_read_in_full_steps():
+    machine = Machine(LIMITS)
+    machine.add(sequence_of(*tiles(6), [1]))
+    steps = [machine.step() for _ in range(8)]
+    assert [prompt_rows(step) for step in steps] == [0, 0, 0, 0, 16, 0, 0, 9]
+    assert (machine.encodings, sum(step.encoder_hits for step in steps)) == (6, 0)
+    assert not machine.wanted
+
+
+@pytest.mark.parametrize("positions", [0, 3, 7, 12])
+def test_no_tile_is_encoded_ahead_only_to_be_evicted(positions):
+    machine = Machine(replace(LIMITS, encoder_positions=positions))
+    cached_tokens(machine, *tiles(9), [1])
+    assert machine.encodings == 9
+
+
+def test_a_short_prompt_does_not_wait_for_the_images_ahead_of_it():
+    machine = Machine(LIMITS)
+    machine.add(sequence_of(*tiles(9)))
+    machine.add(sequence_of(("other", 3, False), [1]))
+    machine.step()
+    short = machine.add(sequence_of([0] * 5))
+    machine.step()
+    machine.step()
+    assert short not in machine.wanted
+
+
+@pytest.mark.parametrize(
+    ("steps_later", "length", "rows"), [(0, 5, 15), (1, 5, 4), (0, 6, 4)], ids=str
+)
+def test_only_short_prompts_of_the_same_burst_pass_the_share(steps_later, length, rows):
+    machine = Machine(LIMITS)
+    first = machine.add(sequence_of([0] * 5), outputs=9)
+    for _ in range(1 + steps_later):
+        machine.step()
+    for token in (1, 2, 3):
+        machine.add(sequence_of([token] * length))
+    assert prompt_rows(machine.step(), first) == rows
+
+
+def test_the_cache_gains_what_was_accepted_and_nothing_that_was_rejected():
+    machine = Machine(replace(LIMITS, page_size=8, draft_rows=8))
+    sequence = machine.add(sequence_of([0, 1] * 8), outputs=66)
+    machine.finish()
+    assert 0 < machine.accepted < machine.drafted
+    assert cached_tokens(machine, sequence.tokens.tolist()) == 80
 
 
 def test_the_newest_is_preempted():

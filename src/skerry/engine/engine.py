@@ -1,5 +1,6 @@
 """The engine: submissions in, tokens out, a step at a time."""
 
+import math
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from skerry.backends.cpu.isa import chosen_isa
 from skerry.backends.ops import Floats
 from skerry.engine.runner import Runner
 from skerry.engine.sampler import Sampler
-from skerry.engine.scheduler import Limits, Scheduler, Step
+from skerry.engine.scheduler import Chunk, Limits, Scheduler, Step
 from skerry.engine.sequence import Sequence
 from skerry.engine.stats import EngineStats
 from skerry.errors import EngineError
@@ -43,6 +44,8 @@ class Engine:
         self._healthy_steps = 0
         self._encoded = 0
         self._encoder_hits = 0
+        self._drafted = 0
+        self._accepted = 0
 
     @property
     def busy(self) -> bool:
@@ -60,13 +63,17 @@ class Engine:
             scheduler.preemptions,
             self._encoded,
             self._encoder_hits,
+            self._drafted,
+            self._accepted,
         )
 
     def submit(self, submission: Submission) -> None:
         prompt = submission.prompt
-        prompt_tokens = np.array(prompt.tokens, np.int32)
+        tokens = array("i", prompt.tokens)
+        prompt_tokens = np.frombuffer(tokens, np.int32)
+        longest = len(tokens) + submission.settings.max_tokens
         for choice, output in submission.outputs.items():
-            sequence = Sequence(array("i", prompt.tokens + output), prompt.spans)
+            sequence = Sequence(tokens + array("i", output), prompt.spans, longest)
             sampler = Sampler(self._sampling_kernels, submission, choice, prompt_tokens)
             self._sequences[submission.request, choice] = sequence
             self._choices[sequence] = _Choice(submission.request, sampler)
@@ -97,20 +104,35 @@ class Engine:
         _check_sound(logits)
         self.scheduler.commit(step)
 
-        tokens = []
-        sampling = [chunk.sequence for chunk in step.chunks if chunk.samples]
-        for sequence, row in zip(sampling, logits, strict=True):
-            sampled = self._choices[sequence].sampler.draw(row, sequence.cached_tokens or 0)
-            sequence.tokens.append(sampled.token)
-            tokens.append(sampled)
-            if sampled.finish:
-                self.cancel(sampled.request, sampled.choice)
+        tokens: list[Sampled] = []
+        row = 0
+        for chunk in step.chunks:
+            if chunk.samples:
+                self._sample(chunk, logits, row, tokens)
+                row += 1 + len(chunk.draft)
         self._free_memory()
         if tokens:
             self._healthy_steps += 1
             if self._healthy_steps % _STEPS_TO_GROW == 0:
                 self.limit_steps(2 * self.scheduler.step_tokens)
         return tokens
+
+    def _sample(self, chunk: Chunk, logits: Floats, first_row: int, out: list[Sampled]) -> None:
+        """Each row is the one that a step of its own would give, until a draw leaves the draft."""
+        sequence = chunk.sequence
+        sampler = self._choices[sequence].sampler
+        self._drafted += len(chunk.draft)
+        for row, guess in enumerate((*chunk.draft, None), first_row):
+            sampled = sampler.draw(logits[row], sequence.cached_tokens or 0)
+            sequence.tokens.append(sampled.token)
+            out.append(sampled)
+            self._accepted += sampled.token == guess
+            if sampled.finish:
+                self.cancel(sampled.request, sampled.choice)
+                return
+            if sampled.token != guess:
+                return
+            self.scheduler.accept(sequence)
 
     def _encode(self, step: Step) -> bool:
         """False if the step must be given up, because a request in it has just been cancelled."""
@@ -131,8 +153,9 @@ class Engine:
 
 def _check_sound(logits: Floats) -> None:
     """A device that has failed without saying so gives NaNs, or leaves its buffer as it was."""
-    lowest, highest = logits.min(axis=1), logits.max(axis=1)
-    if not (np.isfinite(lowest).all() and np.isfinite(highest).all()):
-        raise EngineError("the model gave logits that are not finite")
-    if (lowest == highest).any():
-        raise EngineError("the model gave the same logit for every token")
+    lows, highs = np.minimum.reduce(logits, axis=1), np.maximum.reduce(logits, axis=1)
+    for lowest, highest in zip(lows.tolist(), highs.tolist(), strict=True):
+        if not math.isfinite(highest - lowest):
+            raise EngineError("the model gave logits that are not finite")
+        if lowest == highest:
+            raise EngineError("the model gave the same logit for every token")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from skerry.backends.dry import DryOps
 from skerry.backends.ops import Costs
 from skerry.checkpoints.checkpoint import Checkpoint
+from skerry.engine import drafting
 from skerry.engine.runner import PagedRunner
 from skerry.engine.scheduler import Chunk, Limits
 from skerry.engine.sequence import Sequence
@@ -37,6 +38,9 @@ def measure(checkpoint: Checkpoint, costs: Costs, limits: Limits) -> Footprint:
         runner = PagedRunner(ops, network, no_pages, config.decoder.vocab_size)
         lengths = [limits.step_tokens] + [1] * (limits.sequences - 1)
         runner.run([Chunk(Sequence(array("i", [0] * n), pages=[0]), 0, n) for n in lengths])
+        if limits.draft_rows > limits.sequences:  # more rows sample than in any other step
+            stream = Sequence(array("i", [0]), pages=[0])
+            runner.run([Chunk(stream, 0, 1, (0,) * (limits.draft_rows - 1))])
         for encoder in network.encoders.values():
             for piece in encoder.largest():
                 encoder.encode(piece)
@@ -46,13 +50,14 @@ def measure(checkpoint: Checkpoint, costs: Costs, limits: Limits) -> Footprint:
 
     shape = network.decoder.attention_shape
     sampler = _SAMPLER_BYTES_PER_TOKEN * config.decoder.vocab_size
+    attention = costs.attention_per_slot(shape, limits.step_rows)
     overhead = costs.overhead(ops.weights + ops.buffers)
     return Footprint(
         weights=ops.weights,
         converted=ops.growth,
         working=ops.buffers + ops.scratch + temporaries + sampler + overhead,
         page=costs.page(shape, len(network.decoder.layers)),
-        per_token=costs.attention_per_slot(shape, limits.step_rows),
+        per_token=attention + drafting.bytes_per_token(limits.draft_rows),
         encoder_position=4 * config.decoder.width if network.encoders else 0,
         piece_rows=max((each.most_rows for each in network.encoders.values()), default=0),
         frees_pages=costs.frees_pages,

@@ -1,11 +1,12 @@
 """Runs the scheduler's steps on a network."""
 
+from array import array
 from collections.abc import Iterable
 from typing import Protocol
 
 import numpy as np
 
-from skerry.backends.ops import BatchLayout, Floats, Indices, Ops, Tensor
+from skerry.backends.ops import BatchLayout, Floats, Ops, Tensor
 from skerry.engine.scheduler import Chunk, Limits
 from skerry.models.network import Network
 from skerry.request import Media
@@ -16,7 +17,10 @@ class Runner(Protocol):
         """Keep a span's encoder output until it is forgotten."""
 
     def run(self, chunks: list[Chunk]) -> Floats:
-        """A row of logits for each chunk that samples, valid until the next call."""
+        """A row of logits for each chunk that samples, then one for each token of its draft.
+
+        They are valid until the next call.
+        """
 
     def forget(self, digests: Iterable[bytes], pages: Iterable[int]) -> None: ...
 
@@ -30,7 +34,7 @@ class PagedRunner:
         self._cache = ops.cache(
             self._decoder.attention_shape, layers, limits.pages + limits.extra_pages
         )
-        self._logits = ops.buffer(limits.sequences, vocab_size)
+        self._logits = ops.buffer(limits.logit_rows, vocab_size)
         self._encoded: dict[bytes, Tensor] = {}
 
     def encode(self, digest: bytes, media: Media) -> None:
@@ -38,14 +42,24 @@ class PagedRunner:
 
     def run(self, chunks: list[Chunk]) -> Floats:
         ops = self._ops
-        layout = self._layout(chunks)
-        tokens = _joined(chunk.sequence.tokens[chunk.start : chunk.stop] for chunk in chunks)
-        x = self._decoder.embed(tokens)
-        for chunk, first_row in zip(chunks, layout.first_rows.tolist(), strict=False):
-            self._place_media(x.hidden, chunk, first_row)
-        wanted = layout.first_rows[1:][[chunk.samples for chunk in chunks]] - 1
+        if not chunks:
+            return ops.download(ops.rows(self._logits, 0, 0))
+        tokens, first_rows = array("i"), [0]
+        wanted: list[int] = []
+        for chunk in chunks:
+            tokens += chunk.sequence.tokens[chunk.start : chunk.stop]
+            last = len(tokens) - 1
+            tokens.extend(chunk.draft)
+            first_rows.append(len(tokens))
+            if chunk.samples:
+                wanted += range(last, len(tokens))
+        x = self._decoder.embed(np.frombuffer(tokens, np.int32))
+        for chunk, first_row in zip(chunks, first_rows, strict=False):
+            if chunk.sequence.has_media_from(chunk.start):
+                self._place_media(x.hidden, chunk, first_row)
+        batch = ops.batch(self._layout(chunks, first_rows))
         logits = ops.rows(self._logits, 0, len(wanted))
-        self._decoder.forward(x, self._cache, ops.batch(layout), wanted, logits)
+        self._decoder.forward(x, self._cache, batch, np.array(wanted, np.int32), logits)
         return ops.download(logits)
 
     def forget(self, digests: Iterable[bytes], pages: Iterable[int]) -> None:
@@ -54,21 +68,20 @@ class PagedRunner:
         for page in pages:
             self._cache.discard(page)
 
-    def _layout(self, chunks: list[Chunk]) -> BatchLayout:
+    def _layout(self, chunks: list[Chunk], first_rows: list[int]) -> BatchLayout:
         tables = np.zeros((len(chunks), max(len(c.sequence.pages) for c in chunks)), np.int32)
-        first_rows = [0]
         slots: list[int] = []
         visible: list[int] = []
         for index, chunk in enumerate(chunks):
-            tables[index, : len(chunk.sequence.pages)] = chunk.sequence.pages
-            row_of_slot_zero = len(slots) - chunk.start
-            slots += range(chunk.start, chunk.stop)
-            visible += range(chunk.start + 1, chunk.stop + 1)
-            first_rows.append(len(slots))
-            for span in chunk.sequence.spans_within(chunk.start, chunk.stop):
-                if span.atomic:
-                    row = row_of_slot_zero + span.offset
-                    visible[row : row + span.length] = [span.end] * span.length
+            sequence, start, stop = chunk.sequence, chunk.start, chunk.stop + len(chunk.draft)
+            tables[index, : len(sequence.pages)] = sequence.pages
+            slots += range(start, stop)
+            visible += range(start + 1, stop + 1)
+            if sequence.has_media_from(start):
+                for span in sequence.spans_within(start, stop):
+                    if span.atomic:
+                        row = first_rows[index] + span.offset - start
+                        visible[row : row + span.length] = [span.end] * span.length
         return BatchLayout(
             first_rows=np.array(first_rows, np.int32),
             first_slots=np.array([chunk.start for chunk in chunks], np.int32),
@@ -87,7 +100,3 @@ class PagedRunner:
                 ops.rows(hidden, row, row + stop - start),
                 ops.rows(self._encoded[span.digest], source, source + stop - start),
             )
-
-
-def _joined(runs: Iterable[Iterable[int]]) -> Indices:
-    return np.array([value for run in runs for value in run], np.int32)

@@ -5,6 +5,7 @@ from bisect import insort
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from skerry.engine.drafting import Draft, Drafter
 from skerry.engine.encoder_cache import EncoderCache
 from skerry.engine.pages import PagePool
 from skerry.engine.sequence import Sequence
@@ -25,26 +26,34 @@ class Limits:
     # A step's length is the pause of every running stream, so beside them prompts get only this.
     shared_step_tokens: int
     step_encoder_cost: int  # a step's first span is encoded whatever it costs
+    draft_rows: int = 0  # drafts fill a step of streams up to this many rows; 0 is no speculation
 
     @property
     def step_rows(self) -> int:
         """Each stream's one token comes on top, so that streams never crowd a prompt out."""
-        return self.step_tokens + self.sequences - 1
+        return max(self.step_tokens + self.sequences - 1, self.draft_rows)
+
+    @property
+    def logit_rows(self) -> int:
+        return max(self.sequences, self.draft_rows)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Chunk:
     sequence: Sequence
     start: int
     stop: int
+    draft: Draft = ()  # guesses at the tokens from `stop` on, each a further row that samples
 
     @property
     def samples(self) -> bool:
         return self.stop == len(self.sequence.tokens)
 
 
-@dataclass
+@dataclass(slots=True)
 class Step:
+    """It encodes media or reads prompts, never both, and either way its streams go on."""
+
     chunks: list[Chunk] = field(default_factory=list)
     encode: list[tuple[Sequence, Span]] = field(default_factory=list)
     encoder_hits: int = 0
@@ -60,6 +69,8 @@ class Scheduler:
         self.preemptions = 0
         self.step_tokens = limits.step_tokens
         self._arrivals = itertools.count()
+        self._drafter = Drafter()
+        self._had_streams = False
 
     def add(self, sequence: Sequence) -> None:
         """The sequence, at its longest, must fit the pool alone."""
@@ -79,42 +90,45 @@ class Scheduler:
     def schedule(self) -> Step:
         self._grow_running()
         self._admit_waiting()
-        step = Step()
-        reading = []
+        streams, reading = [], []
         for sequence in self.running:
-            last = sequence.computed
-            if sequence.remaining == 1 and not any(sequence.spans_within(last, last + 1)):
-                step.chunks.append(Chunk(sequence, last, last + 1))
+            if sequence.remaining == 1 and not sequence.span_at(sequence.computed):
+                streams.append(sequence)
             else:
                 reading.append(sequence)
+        step = Step([Chunk(each, each.computed, each.computed + 1) for each in streams])
 
-        room = self.limits.step_tokens
-        share = min(self.step_tokens, self.limits.shared_step_tokens if step.chunks else room)
-        for sequence in reading:
-            start = sequence.computed
-            stop = self._chunk_end(sequence, share, room, step)
-            if stop > start:
-                step.chunks.append(Chunk(sequence, start, stop))
-                room -= stop - start
-                share -= stop - start
-            # An older prompt that can't go on must not be overtaken for ever.
-            if stop == start or share <= 0:
-                break
+        if reading:
+            share = self._share(reading, beside_streams=bool(streams))
+            # A lone prompt's media are encoded ahead, so that it is read in few, full steps.
+            self._encode(reading[0], share if len(reading) == 1 else 1, step)
+            if not step.encode:
+                self._read(reading, share, step)
+        elif rows := min(self.limits.draft_rows, self.step_tokens):
+            drafts = self._drafter.draft(streams, rows, self.limits.page_size)
+            for chunk, draft in zip(step.chunks, drafts, strict=True):
+                chunk.draft = draft
+        self._had_streams = bool(streams)
         return step
 
     def commit(self, step: Step) -> None:
         """Call this once the step has run, before its sampled tokens are appended."""
-        size = self.limits.page_size
         for chunk in step.chunks:
-            sequence = chunk.sequence
-            sequence.computed = chunk.stop
-            for page in range(chunk.start // size, chunk.stop // size):
-                self.pool.publish(sequence.pages[page], sequence.page_key(page, size))
+            self._advance(chunk.sequence, chunk.stop)
+
+    def accept(self, sequence: Sequence) -> None:
+        """The token just appended is the one that was drafted, so it is computed already."""
+        self._advance(sequence, sequence.computed + 1)
 
     def evict_encoded(self) -> list[bytes]:
         """Between steps: the digests of encoder outputs that are to be dropped."""
-        half_read = (sequence.span_cut_at(sequence.computed) for sequence in self.running)
-        return self.encoder_cache.trim({span.digest for span in half_read if span})
+        return self.encoder_cache.trim(self._next_pieces()) if self.encoder_cache.overfull else []
+
+    def _advance(self, sequence: Sequence, computed: int) -> None:
+        size = self.limits.page_size
+        for page in range(sequence.computed // size, computed // size):
+            self.pool.publish(sequence.pages[page], sequence.page_key(page, size))
+        sequence.computed = computed
 
     def _grow_running(self) -> None:
         """Gives each position a slot, oldest sequence first, at the cost of the newest."""
@@ -172,25 +186,63 @@ class Scheduler:
             for other in self.running
         )
 
+    def _share(self, reading: list[Sequence], *, beside_streams: bool) -> int:
+        """How many tokens of prompts a step may read."""
+        limits = self.limits
+        # Short prompts that only just missed the streams' own step are of the same burst.
+        burst = not self._had_streams and sum(len(s.tokens) for s in reading) <= limits.step_tokens
+        if beside_streams and not burst:
+            return min(self.step_tokens, limits.shared_step_tokens)
+        return self.step_tokens
+
+    def _encode(self, sequence: Sequence, positions: int, step: Step) -> None:
+        """Adds to the step the first media that these next positions lack."""
+        cache, start = self.encoder_cache, sequence.computed
+        wanted = self._next_pieces()
+        for span in sequence.spans_within(start, start + positions):
+            if span not in cache:
+                cost = span.cost + sum(other.cost for _, other in step.encode)
+                if step.encode and cost > self.limits.step_encoder_cost:
+                    return
+                if span.offset > start and not cache.has_room(span, beside=wanted):
+                    return
+                step.encode.append((sequence, span))
+            cache.keep(span)
+            wanted.add(span.digest)
+
+    def _next_pieces(self) -> set[bytes]:
+        """The encoder outputs that running sequences are partway into, or have just come to."""
+        spans = (sequence.span_at(sequence.computed) for sequence in self.running)
+        return {span.digest for span in spans if span}
+
+    def _read(self, reading: list[Sequence], share: int, step: Step) -> None:
+        """The oldest always gets on, so each in its turn does."""
+        room = self.limits.step_tokens
+        for sequence in reading:
+            start = sequence.computed
+            stop = self._chunk_end(sequence, share, room, step)
+            if stop > start:
+                step.chunks.append(Chunk(sequence, start, stop))
+                room -= stop - start
+                share -= stop - start
+            if share <= 0:
+                return
+
     def _chunk_end(self, sequence: Sequence, share: int, room: int, step: Step) -> int:
-        """How far a sequence gets in this step. Adds the spans that this takes to the step."""
+        """How far a sequence gets in this step, with the media that are encoded."""
         start = sequence.computed
         stop = min(start + share, len(sequence.tokens))
         for span in sequence.spans_within(start, stop):
             before_span = max(span.offset, start)
+            if span not in self.encoder_cache:
+                return before_span
             if span.atomic and span.end > stop:
                 # It may pass the share, or it would wait for as long as there are streams.
                 if span.offset > start or span.length > room:
                     return before_span
                 stop = span.end
-            if span not in self.encoder_cache:
-                cost = span.cost + sum(other.cost for _, other in step.encode)
-                if step.encode and cost > self.limits.step_encoder_cost:
-                    return before_span
-                step.encode.append((sequence, span))
-            elif span.offset >= start and span.first_row == 0:
+            if self.encoder_cache.read(span) and span.offset >= start and span.first_row == 0:
                 step.encoder_hits += 1
-            self.encoder_cache.use(span)
         return stop
 
     def _pages_for(self, sequence: Sequence) -> int:
@@ -202,5 +254,6 @@ class Scheduler:
 
     def _release(self, sequence: Sequence) -> None:
         self.pool.release(sequence.pages)
+        self._drafter.forget(sequence)
         sequence.pages = []
         sequence.computed = 0

@@ -14,6 +14,7 @@ from skerry.request import Span
 class Sequence:
     tokens: "array[int]"  # the prompt, then the output so far
     spans: tuple[Span, ...] = ()
+    longest: int = 0  # the length at which it must end; it gets no drafts unless this is known
     arrival: int = 0
     computed: int = 0  # positions whose keys and values are in `pages`
     pages: list[int] = field(default_factory=list)
@@ -24,6 +25,9 @@ class Sequence:
     def remaining(self) -> int:
         return len(self.tokens) - self.computed
 
+    def has_media_from(self, position: int) -> bool:
+        return bool(self.spans) and position < self.spans[-1].end
+
     def spans_within(self, start: int, stop: int) -> Iterator[Span]:
         """The spans that have a position from `start` up to `stop`."""
         first = bisect_right(self.spans, start, key=lambda span: span.end)
@@ -31,6 +35,11 @@ class Sequence:
             if self.spans[index].offset >= stop:
                 return
             yield self.spans[index]
+
+    def span_at(self, position: int) -> Span | None:
+        if not self.has_media_from(position):
+            return None
+        return next(self.spans_within(position, position + 1), None)
 
     def span_cut_at(self, position: int) -> Span | None:
         """The span that has positions on both sides of this boundary."""

@@ -13,3 +13,5 @@ class EngineStats(Struct, frozen=True, array_like=True):
     preemptions: int = 0
     encoded: int = 0
     encoder_hits: int = 0
+    drafted: int = 0
+    accepted: int = 0  # of the drafted tokens
