@@ -31,6 +31,8 @@ def parse(line, **variables):
         ("--isq Q4K", {"SKERRY_ISQ": "q4k"}, {"quantize": "q4_k"}),
         ("--isq Q8_0", {"SKERRY_QUANTIZE": "q8_0"}, {"quantize": "q8_0"}),
         ("--quantize q4_0", {"SKERRY_ISQ": "Q4_0"}, {"quantize": "q4_0"}),
+        ("--no-speculate", {"SKERRY_SPECULATE": "0"}, {"speculate": False}),
+        ("--speculate --kv-cache 8bit", {"SKERRY_KV_CACHE": "8bit"}, {"kv_cache": "8bit"}),
         ("--device dml:1", {"SKERRY_DEVICE": "dml:1"}, {"device": "dml:1"}),
     ],
 )
@@ -57,6 +59,7 @@ def test_an_alias_is_only_a_name():
     [
         ("--isq Q5K", "'Q5K' is not one of auto, none, q8_0, q4_0, q4_k"),
         ("--device cuda:x", "cuda[:N]"),
+        ("--kv-cache 4bit", "'16bit', '8bit'"),
         ("-np 0", "--parallel"),
         ("-c -1", "--ctx-size"),
         ("-t two", "--threads"),

@@ -11,7 +11,7 @@ from typing import Annotated, Any, cast, get_args
 import typer
 
 from skerry.errors import ModelError
-from skerry.options import DEVICES, ModelOptions, Quantize, parse_size
+from skerry.options import DEVICES, KvCache, ModelOptions, Quantize, parse_size
 
 _MODEL = "a Hub id (owner/name[:quant]), a folder or a GGUF file"
 _DEVICES = ("auto", "cpu", "torch:cpu", "cuda[:N]", "dml[:N]")
@@ -189,6 +189,20 @@ def _choose(
             help="How weights are held in memory.",
         ),
     ] = "auto",
+    kv_cache: Annotated[
+        KvCache,
+        typer.Option(
+            envvar="SKERRY_KV_CACHE",
+            help="How keys and values are held. 8bit saves memory, and costs some accuracy.",
+        ),
+    ] = "16bit",
+    speculate: Annotated[
+        bool,
+        typer.Option(
+            envvar="SKERRY_SPECULATE",
+            help="Guess tokens from the text so far. Replies are the same, and copying is quicker.",
+        ),
+    ] = True,
     device: Annotated[
         str,
         typer.Option(
@@ -220,6 +234,8 @@ def _choose(
         parallel=parallel,
         memory_limit=memory_limit,
         quantize=cast(Quantize, quantize),
+        kv_cache=kv_cache,
+        speculate=speculate,
         device=device,
     )
     name = alias.partition(",")[0].strip()  # llama.cpp takes a list, but any name reaches ours
