@@ -153,6 +153,15 @@ async def test_deaths_with_progress_between_fail_nothing(folder, undisturbed, in
         assert running.restarts == 4
 
 
+@scenario
+async def test_tokens_lost_with_a_worker_do_not_put_off_the_blame(folder, inject):
+    inject("segfault", length=40, lasting=True)
+    async with started(folder) as running:
+        with pytest.raises(EngineError, match="stopped the engine 3 times"):
+            await reply(running, Prompt([7]), 1)
+        assert running.restarts <= 3
+
+
 @pytest.mark.parametrize("place", [0, 3])
 @scenario
 async def test_a_request_that_kills_the_worker_fails_alone(folder, undisturbed, inject, place):

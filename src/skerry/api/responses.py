@@ -24,6 +24,20 @@ def event_stream(events: AsyncIterator[bytes]) -> Response:
     return StreamingResponse(events, headers=headers, media_type="text/event-stream")
 
 
+async def joined(
+    events: AsyncIterator[bytes], has_more: Callable[[], bool]
+) -> AsyncIterator[bytes]:
+    """One write for the events that are ready together, since each write wakes the client."""
+    ready: list[bytes] = []
+    async for event in events:
+        ready.append(event)
+        if not has_more():
+            yield b"".join(ready)
+            ready.clear()
+    if ready:
+        yield b"".join(ready)
+
+
 def server_sent_event(content: object) -> bytes:
     return b"data: %b\n\n" % _encode(content)
 

@@ -34,6 +34,9 @@ class StopFilter:
         self._match: tuple[int, int, str] | None = None  # the earliest, as start, end and text
 
     def push(self, text: str) -> str:
+        if not self._stops:
+            self.released += len(text)
+            return text
         start = self.released + len(self._held)
         self._held += text
         for index, stop in enumerate(self._stops):

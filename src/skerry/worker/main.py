@@ -12,6 +12,7 @@ from skerry.engine.plan import Plan
 from skerry.errors import SkerryError
 from skerry.worker import wire
 from skerry.worker.link import Link
+from skerry.worker.outbox import Outbox
 
 
 def start(link: Link) -> tuple[Engine, Plan]:
@@ -31,17 +32,20 @@ def start(link: Link) -> tuple[Engine, Plan]:
 
 
 def serve(link: Link, engine: Engine, plan: Plan) -> None:
+    outbox = Outbox(link.send)
     while True:
         while link.has_mail or not engine.busy:
-            apply(link, engine, plan)
+            outbox.flush()  # a new prompt makes the next step a long one
+            apply(link, engine, plan, outbox)
             if not engine.busy:
-                link.send(wire.Stepped([], engine.stats))
-        link.send(wire.Stepped(engine.step(), engine.stats))
+                outbox.put([], engine.stats)
+        outbox.put(engine.step(), engine.stats)
 
 
-def apply(link: Link, engine: Engine, plan: Plan) -> None:
+def apply(link: Link, engine: Engine, plan: Plan, outbox: Outbox) -> None:
     match link.receive():
         case wire.Submit(submission):
+            outbox.note(submission)
             engine.submit(submission)
         case wire.Cancel(request, choices):
             for choice in choices:

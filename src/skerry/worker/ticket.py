@@ -1,6 +1,7 @@
 """The front's record of one request: enough to submit it again at any point."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 
 from skerry.errors import EngineError
@@ -14,21 +15,32 @@ class Ticket:
         self.submission = submission
         self._cancel = cancel
         self._unread = set(submission.outputs)
-        self._arrived: asyncio.Queue[Sampled | EngineError | None] = asyncio.Queue()
+        self._arrived: deque[Sampled] = deque()
+        self._error: EngineError | None = None
+        self._changed = asyncio.Event()
 
     def __aiter__(self) -> "Ticket":
         return self
 
     async def __anext__(self) -> Sampled:
-        while self._unread:
-            item = await self._arrived.get()
-            if isinstance(item, EngineError):
-                raise item
-            if item and item.choice in self._unread:
-                if item.finish:
-                    self._unread.remove(item.choice)
-                return item
-        raise StopAsyncIteration
+        while (token := self.take_arrived()) is None:
+            if not self._unread:
+                raise StopAsyncIteration
+            if self._error:
+                raise self._error
+            self._changed.clear()
+            await self._changed.wait()
+        return token
+
+    def take_arrived(self) -> Sampled | None:
+        """The next token, if it needs no wait."""
+        while self._arrived:
+            token = self._arrived.popleft()
+            if token.choice in self._unread:
+                if token.finish:
+                    self._unread.remove(token.choice)
+                return token
+        return None
 
     def end_choice(self, choice: int) -> None:
         """No more tokens of this choice are made or handed out."""
@@ -39,14 +51,17 @@ class Ticket:
     def close(self) -> None:
         for choice in list(self._unread):
             self.end_choice(choice)
-        self._arrived.put_nowait(None)  # wakes a reader in another task
+        self._changed.set()  # wakes a reader in another task
 
     def deliver(self, item: Sampled | EngineError) -> None:
         outputs = self.submission.outputs
+        self._changed.set()
         if isinstance(item, EngineError):
             outputs.clear()
-        elif item.finish:
+            self._error = item
+            return
+        if item.finish:
             outputs.pop(item.choice, None)
         elif item.choice in outputs:
             outputs[item.choice].append(item.token)
-        self._arrived.put_nowait(item)
+        self._arrived.append(item)

@@ -64,6 +64,8 @@ class Ready(Struct, tag=True):
 
 
 class Stepped(Struct, tag=True):
+    """The tokens of one step or of several quick ones, in order."""
+
     tokens: list[Sampled]
     stats: EngineStats
 

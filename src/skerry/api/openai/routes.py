@@ -4,7 +4,9 @@ import time
 from functools import partial
 from typing import NamedTuple
 
-from fastapi import FastAPI, Request, Response
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
 
 from skerry.api.exchange import Exchange, endpoint
 from skerry.api.metrics import Metrics
@@ -12,7 +14,7 @@ from skerry.api.openai.bodies import ChatBody, CompletionBody
 from skerry.api.openai.choices import Choices, Json
 from skerry.api.openai.replies import streamed_reply, whole_reply
 from skerry.api.registry import Registry
-from skerry.api.responses import event_stream, json_response
+from skerry.api.responses import event_stream, joined, json_response
 from skerry.api.settings import Settings
 from skerry.chat.model import ChatModel
 from skerry.chat.reply import Reply
@@ -28,7 +30,7 @@ class _Form(NamedTuple):
     include_usage: bool
 
 
-def add_routes(app: FastAPI, registry: Registry, settings: Settings, metrics: Metrics) -> None:
+def add_routes(app: Starlette, registry: Registry, settings: Settings, metrics: Metrics) -> None:
     started = int(time.time())
 
     async def list_models(_: Request) -> Response:
@@ -52,9 +54,8 @@ async def _generate(kind: BodyType, settings: Settings, exchange: Exchange) -> R
     if reply.trimmed_messages:
         extras["trimmed_messages"] = reply.trimmed_messages
     if form.stream:
-        return event_stream(
-            streamed_reply(events, name, form.choices, extras, include_usage=form.include_usage)
-        )
+        sent = streamed_reply(events, name, form.choices, extras, include_usage=form.include_usage)
+        return event_stream(joined(sent, lambda: reply.has_event))
     return json_response(await whole_reply(events, name, form.choices) | extras)
 
 
