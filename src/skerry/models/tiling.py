@@ -5,6 +5,7 @@ import math
 
 from PIL import Image
 
+from skerry.models import resizing
 from skerry.request import Pixels
 
 Size = tuple[int, int]
@@ -21,6 +22,8 @@ _TILE_OVERHEAD_BYTES = 4608  # its last page, and the objects that name it
 def resized(image: Image.Image, size: Size, resample: int) -> Image.Image:
     if image.size == size:
         return image
+    if resizing.suits_strips(image.size, size):
+        return resizing.resized_in_strips(image, size, resample)
     return image.resize(size, resample, reducing_gap=_REDUCING_GAP)
 
 
@@ -34,7 +37,8 @@ def resizing_bytes(source: Size, target: Size) -> int:
     reduced = 0 if (width, height) == source else width * height
     between = max(target[0] * height, width * target[1])
     edges = width + height + sum(target)
-    return PIXEL_BYTES * (reduced + between + math.prod(target)) + _EDGE_BYTES * edges
+    strips = 2 * resizing.THREADS * resizing.STRIP_PIXELS * resizing.suits_strips(source, target)
+    return PIXEL_BYTES * (reduced + between + strips + math.prod(target)) + _EDGE_BYTES * edges
 
 
 def digested(tile: Image.Image, settings: bytes) -> tuple[bytes, Pixels]:
