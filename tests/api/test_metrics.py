@@ -41,6 +41,17 @@ def test_counters_agree_with_what_clients_saw(inspected):
     assert 0 < after["kv_pages_cached"] < after["kv_pages"]
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_speculation_is_counted(inspected):
+    before = scrape(inspected)
+    inspected.client.completions.create(model="any", prompt="a b c d e f. " * 8, max_tokens=30)
+    after = scrape(inspected)
+    drafted, accepted = (
+        after[name] - before[name] for name in ("drafted_tokens_total", "accepted_tokens_total")
+    )
+    assert 0 < accepted <= drafted
+
+
 def test_gauges_follow_a_request(inspected):
     def gauges():
         now = scrape(inspected)

@@ -2,9 +2,11 @@
 
 from functools import partial
 
-from fastapi import FastAPI, Request, Response
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from skerry.api import access
@@ -44,12 +46,8 @@ def create_app(registry: Registry, settings: Settings) -> ASGIApp:
     return lingering(guarded(app, partial(access.check_origin, settings), deny))
 
 
-def _routes(registry: Registry, settings: Settings, metrics: Metrics) -> FastAPI:
-    app = FastAPI(
-        openapi_url=None,
-        # FastAPI would otherwise report to any collector that the environment names.
-        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-    )
+def _routes(registry: Registry, settings: Settings, metrics: Metrics) -> Starlette:
+    app = Starlette()
 
     async def health(_: Request) -> Response:
         for model in registry.models:

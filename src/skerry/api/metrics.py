@@ -118,5 +118,7 @@ class _ModelCollector(Collector):
             ("prompt_tokens", "Prompt tokens, cached ones included", stats.prompt_tokens),
             ("cached_tokens", "Prompt tokens found in the prefix cache", stats.cached_tokens),
             ("generated_tokens", "Tokens generated", stats.generated_tokens),
+            ("drafted_tokens", "Tokens guessed by speculation", stats.drafted),
+            ("accepted_tokens", "Guessed tokens that were right", stats.accepted),
         ):
             yield CounterMetricFamily(f"skerry_{name}", meaning, value)

@@ -1,6 +1,7 @@
 """The front's part of starting a model, or of only planning for one."""
 
 import asyncio
+import importlib
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
@@ -42,9 +43,7 @@ async def load_beside(
     """Loads the tokenizer while the worker starts. The worker's plan waits for it."""
     files = await _find(model, options.mmproj)
     checkpoint = await asyncio.to_thread(Checkpoint.open, files.model, files.projector)
-    prompts = asyncio.create_task(
-        asyncio.to_thread(PromptBuilder, checkpoint, options.chat_template)
-    )
+    prompts = asyncio.create_task(asyncio.to_thread(_load_front, checkpoint, options))
 
     async def measure() -> FrontNeeds:
         return front_needs((await prompts).senses)
@@ -56,6 +55,13 @@ async def load_beside(
     finally:
         needs.cancel()
         await asyncio.gather(needs, prompts, return_exceptions=True)
+
+
+def _load_front(checkpoint: Checkpoint, options: ModelOptions) -> PromptBuilder:
+    prompts = PromptBuilder(checkpoint, options.chat_template)
+    if prompts.senses.processors:
+        importlib.import_module("skerry.media.fetch")  # now, so that the plan counts its memory
+    return prompts
 
 
 async def _find(model: str, mmproj: str | None) -> ModelFiles:

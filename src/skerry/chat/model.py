@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 
 from skerry.chat import costs
 from skerry.chat.allowance import Allowance
@@ -18,6 +19,7 @@ from skerry.errors import BusyError
 from skerry.media.sources import MediaPolicy
 from skerry.options import ModelOptions
 from skerry.request import Message, Request, Sampling
+from skerry.worker.process import WorkerProcess
 from skerry.worker.supervisor import Supervisor
 
 QUEUE_LIMIT = 128
@@ -54,9 +56,16 @@ class ChatModel:
         self._media = media
 
     @classmethod
-    async def start(cls, model: str, options: ModelOptions, media: MediaPolicy) -> "ChatModel":
-        """Raises ModelError, and then leaves no worker behind."""
-        checkpoint, prompts, supervisor = await load_beside(Supervisor.start, model, options)
+    async def start(
+        cls,
+        model: str,
+        options: ModelOptions,
+        media: MediaPolicy,
+        early: WorkerProcess | None = None,
+    ) -> "ChatModel":
+        """Raises ModelError, and then leaves no worker behind. `early` is from `head_start`."""
+        start = partial(Supervisor.start, early=early)
+        checkpoint, prompts, supervisor = await load_beside(start, model, options)
         return cls(model, options, checkpoint.config, prompts, supervisor, media)
 
     @asynccontextmanager

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from skerry.checkpoints import folder, gguf_pair, onnx, onnx_vocabulary
+from skerry.checkpoints import folder, onnx
 from skerry.checkpoints.config import ModelConfig
 from skerry.checkpoints.files import ModelFiles
-from skerry.checkpoints.vocabulary import Vocabulary, read_vocabulary
+from skerry.checkpoints.gguf_pair import GgufPair
 from skerry.checkpoints.weights import Weights
 from skerry.errors import ModelError
+
+if TYPE_CHECKING:
+    from skerry.checkpoints.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -17,12 +20,14 @@ class Checkpoint:
     files: ModelFiles
     format: Literal["safetensors", "gguf", "onnx"]
     config: ModelConfig
+    _gguf: GgufPair | None = None
 
     @classmethod
     def open(cls, model: Path, projector: Path | None = None) -> "Checkpoint":
         files = ModelFiles(model, projector)
         if not model.is_dir():
-            return cls(files, "gguf", gguf_pair.read_config(files))
+            pair = GgufPair(files)
+            return cls(files, "gguf", pair.config, pair)
         if projector:
             raise ModelError(f"--mmproj goes with a GGUF model, and {model} is not one")
         if (model / "genai_config.json").exists():
@@ -31,15 +36,17 @@ class Checkpoint:
 
     def weights(self) -> Weights:
         """Not for an ONNX folder, whose graph holds its own."""
-        if self.format == "gguf":
-            return Weights(gguf_pair.read_tensors(self.files, self.config))
+        if self._gguf:
+            return Weights(self._gguf.tensors())
         return Weights(folder.read_tensors(self.files.model, self.config))
 
-    def vocabulary(self) -> Vocabulary:
-        match self.format:
-            case "gguf":
-                return gguf_pair.read_vocabulary(self.files)
-            case "onnx":
-                return onnx_vocabulary.read_vocabulary(self.files.model)
-            case "safetensors":
-                return read_vocabulary(self.files.model)
+    def vocabulary(self) -> "Vocabulary":
+        # The worker needs no tokenizer.
+        from skerry.checkpoints import onnx_vocabulary, vocabulary
+        from skerry.checkpoints.gguf import vocabulary as gguf_vocabulary
+
+        if self._gguf:
+            return gguf_vocabulary.read_vocabulary(self._gguf.model)
+        if self.format == "onnx":
+            return onnx_vocabulary.read_vocabulary(self.files.model)
+        return vocabulary.read_vocabulary(self.files.model)

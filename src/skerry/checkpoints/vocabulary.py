@@ -1,5 +1,6 @@
 """A model's tokenizer, special tokens and chat template."""
 
+import codecs
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,9 +28,7 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 # Byte-level tokens spell a visible Latin-1 byte as itself, and the rest from U+0100 on.
 _VISIBLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
 _INVISIBLE = [byte for byte in range(256) if byte not in _VISIBLE]
-_BYTE_OF_LETTER = {chr(byte): byte for byte in _VISIBLE} | {
-    chr(256 + rank): byte for rank, byte in enumerate(_INVISIBLE)
-}
+_BYTE_OF_LETTER = {byte: byte for byte in _VISIBLE} | dict(enumerate(_INVISIBLE, 256))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,8 +192,8 @@ def _prefix_spaces_as_llama_does(tokenizer: Tokenizer, settings: _Settings) -> N
 
 def byte_level_bytes(token: str) -> bytes:
     try:
-        return bytes(map(_BYTE_OF_LETTER.__getitem__, token))
-    except KeyError:  # an added token, spelt as it reads
+        return codecs.charmap_encode(token, "strict", _BYTE_OF_LETTER)[0]
+    except UnicodeEncodeError:  # an added token, spelt as it reads
         return token.encode()
 
 

@@ -1,5 +1,6 @@
 """The command line. Commands import what they run only when run, so that --help is quick."""
 
+import os
 import sys
 import warnings
 
@@ -15,6 +16,9 @@ from skerry.errors import SkerryError
 
 def main() -> None:
     system.return_freed_memory()
+    # Each library would start a thread for every core, which spins beside the model's own.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     # Pillow remarks on odd files, which are then either read or refused with a reason.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     app = typer.Typer(

@@ -6,8 +6,6 @@ from contextlib import closing
 
 from skerry.cli.output import note
 from skerry.errors import RequestError
-from skerry.media.audio import count_samples
-from skerry.media.images import read_header
 from skerry.media.sources import read_source
 from skerry.python_api.blocking import OWN_MACHINE, BlockingModel
 from skerry.request import Audio, Delta, Finish, Image, Message, Request, Sampling, Usage
@@ -16,10 +14,14 @@ _LONGEST_NAME = 100
 
 
 def read_image(reference: str) -> Image:
+    from skerry.media.images import read_header
+
     return Image(_read("image", reference, read_header))
 
 
 def read_audio(reference: str) -> Audio:
+    from skerry.media.audio import count_samples
+
     return Audio(_read("audio", reference, count_samples))
 
 

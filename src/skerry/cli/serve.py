@@ -1,6 +1,7 @@
 """`skerry serve`"""
 
 import asyncio
+import gc
 import os
 import socket
 from ipaddress import ip_address
@@ -14,6 +15,7 @@ from skerry.api.settings import Settings
 from skerry.cli.model_options import ChosenModel, with_model_options
 from skerry.cli.output import note
 from skerry.errors import SkerryError
+from skerry.worker.launcher import head_start
 
 _KEY_VARIABLE = "SKERRY_API_KEY"
 
@@ -125,14 +127,16 @@ async def _serve(
     allow_private_urls: bool,
     media_root: Path | None,
 ) -> None:
-    from skerry.api.registry import Registry
-    from skerry.api.server import Server
-    from skerry.chat.model import ChatModel
-    from skerry.cli.example import example_command
-    from skerry.media.sources import MediaPolicy
+    async with head_start() as worker:
+        from skerry.api.registry import Registry
+        from skerry.api.server import Server
+        from skerry.chat.model import ChatModel
+        from skerry.cli.example import example_command
+        from skerry.media.sources import MediaPolicy
 
-    media = MediaPolicy(allow_private_urls=allow_private_urls, media_root=media_root)
-    model = await ChatModel.start(chosen.source, chosen.options, media)
+        media = MediaPolicy(allow_private_urls=allow_private_urls, media_root=media_root)
+        model = await ChatModel.start(chosen.source, chosen.options, media, worker)
+    gc.freeze()  # a full collection of all that is loaded would pause every stream
     model.name = chosen.name
     for line in (*chosen.notes, *model.supervisor.plan.notes):
         note(line)

@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from skerry.errors import RequestError
 from skerry.media import files, inline
-from skerry.media.fetch import fetch
 from skerry.media.room import Room, any_room
 from skerry.media.threads import run_to_its_end
 
@@ -38,6 +37,8 @@ async def read_source(
     if isinstance(source, Path):
         return await _read_file(source, policy, room)
     if _HTTP.match(source):
+        from skerry.media.fetch import fetch  # httpx is slow to import
+
         return await fetch(source, room, allow_private=policy.allow_private_urls)
     return await _read_without_network(source, policy, room)
 

@@ -7,13 +7,16 @@ import weakref
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from contextlib import closing, suppress
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from skerry.chat.model import ChatModel
 from skerry.errors import EngineError
 from skerry.media.sources import MediaPolicy
 from skerry.options import ModelOptions
 from skerry.request import Event, Request
+from skerry.worker.launcher import head_start
+
+if TYPE_CHECKING:
+    from skerry.chat.model import ChatModel
 
 T = TypeVar("T")
 
@@ -69,11 +72,14 @@ class BlockingModel:
 
 
 async def _hold(
-    name: str, options: ModelOptions, report: Callable[[ChatModel | Exception], None]
+    name: str, options: ModelOptions, report: Callable[["ChatModel | Exception"], None]
 ) -> None:
     """Keeps the model until it is cancelled."""
     try:
-        model = await ChatModel.start(name, options, OWN_MACHINE)
+        async with head_start() as worker:
+            from skerry.chat.model import ChatModel
+
+            model = await ChatModel.start(name, options, OWN_MACHINE, worker)
     except Exception as error:
         report(error)
         return
@@ -84,7 +90,7 @@ async def _hold(
         await model.close()
 
 
-async def _relay(model: ChatModel, request: Request, deliver: Callable[[Event], None]) -> None:
+async def _relay(model: "ChatModel", request: Request, deliver: Callable[[Event], None]) -> None:
     with closing(await model.submit(request)) as reply:
         async for event in reply:
             deliver(event)

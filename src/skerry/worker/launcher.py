@@ -1,6 +1,7 @@
 """Starts each worker of a model, and decides when its GPU is no longer worth trying."""
 
 import logging
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
@@ -20,6 +21,20 @@ _SHORTEST_CALL = 32
 _log = logging.getLogger("skerry")
 
 Started = tuple[WorkerProcess, wire.Ready]
+
+
+@asynccontextmanager
+async def head_start() -> AsyncIterator[WorkerProcess]:
+    """A first worker, which does its imports while the front does its own in this block.
+
+    It outlives the block, unless that fails.
+    """
+    try:
+        worker = await WorkerProcess.start()
+    except WorkerLostError as loss:
+        raise ModelError(str(loss)) from None
+    async with _ended_on_failure(worker):
+        yield worker
 
 
 async def make_plan(files: ModelFiles, options: ModelOptions, needs: Awaitable[FrontNeeds]) -> Plan:
@@ -42,12 +57,14 @@ class Launcher:
         self._last_fault: float | None = None
         self._repeated: WorkerLostError | None = None
 
-    async def start_first(self, needs: Awaitable[FrontNeeds]) -> Started:
+    async def start_first(
+        self, needs: Awaitable[FrontNeeds], early: WorkerProcess | None
+    ) -> Started:
         """Raises ModelError, and then leaves no worker behind."""
         gpu = None
         try:
             try:
-                async with _new_worker(self._files, self._options) as worker:
+                async with _new_worker(self._files, self._options, early) as worker:
                     front = await needs
                     self.plan = (await worker.ask(wire.MakePlan(front), wire.Planned)).plan
                     gpu = self.plan.gpu
@@ -103,11 +120,21 @@ class Launcher:
 
 
 @asynccontextmanager
-async def _new_worker(files: ModelFiles, options: ModelOptions) -> AsyncIterator[WorkerProcess]:
+async def _new_worker(
+    files: ModelFiles, options: ModelOptions, early: WorkerProcess | None = None
+) -> AsyncIterator[WorkerProcess]:
     """It outlives the block, unless that fails."""
-    worker = await WorkerProcess.start(files, options)
-    try:
+    worker = early or await WorkerProcess.start()
+    async with _ended_on_failure(worker):
+        projector = os.fsencode(files.projector) if files.projector else None
+        worker.send(wire.Open(os.fsencode(files.model), projector, options))
         yield worker
+
+
+@asynccontextmanager
+async def _ended_on_failure(worker: WorkerProcess) -> AsyncIterator[None]:
+    try:
+        yield
     except BaseException:
         await worker.end()
         raise

@@ -7,8 +7,6 @@ from contextlib import suppress
 from typing import TypeVar
 
 from skerry import system
-from skerry.checkpoints.files import ModelFiles
-from skerry.options import ModelOptions
 from skerry.worker import wire
 
 # How long a worker that owes an answer may get no work done. A step can last any time.
@@ -38,7 +36,7 @@ class WorkerProcess:
         self._hung = False
 
     @classmethod
-    async def start(cls, files: ModelFiles, options: ModelOptions) -> "WorkerProcess":
+    async def start(cls) -> "WorkerProcess":
         pipe = asyncio.subprocess.PIPE
         command = (sys.executable, "-P", "-m", "skerry.worker.main")
         try:
@@ -51,10 +49,7 @@ class WorkerProcess:
             )
         except OSError as error:
             raise WorkerLostError(f"the worker can't be started: {error.strerror}") from None
-        worker = cls(process)
-        projector = os.fsencode(files.projector) if files.projector else None
-        worker.send(wire.Open(os.fsencode(files.model), projector, options))
-        return worker
+        return cls(process)
 
     def send(self, message: wire.ToWorker) -> None:
         """A message to a dead worker is dropped: `receive` tells of the death."""

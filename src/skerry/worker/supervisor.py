@@ -28,6 +28,7 @@ FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 30.0
 _FAILED_STARTS_TO_GIVE_UP = 5  # on the requests that wait; starts go on
 _SMALLEST_STEP = 32
+_ENGINE_COUNTS = ("preemptions", "encoded", "encoder_hits", "drafted", "accepted")
 
 _log = logging.getLogger("skerry")
 
@@ -43,6 +44,8 @@ class Stats(Struct, frozen=True, kw_only=True):
     preemptions: int
     encoded: int
     encoder_hits: int
+    drafted: int
+    accepted: int
     prompt_tokens: int
     cached_tokens: int
     generated_tokens: int
@@ -69,10 +72,14 @@ class Supervisor:
 
     @classmethod
     async def start(
-        cls, files: ModelFiles, options: ModelOptions, needs: Awaitable[FrontNeeds]
+        cls,
+        files: ModelFiles,
+        options: ModelOptions,
+        needs: Awaitable[FrontNeeds],
+        early: WorkerProcess | None = None,
     ) -> "Supervisor":
         launcher = Launcher(files, options)
-        return cls(launcher, *await launcher.start_first(needs))
+        return cls(launcher, *await launcher.start_first(needs, early))
 
     @property
     def plan(self) -> Plan:
@@ -102,9 +109,7 @@ class Supervisor:
             pages_held=engine.pages_held,
             pages_cached=engine.pages_cached,
             step_tokens=engine.step_tokens,
-            preemptions=counts["preemptions"] + engine.preemptions,
-            encoded=counts["encoded"] + engine.encoded,
-            encoder_hits=counts["encoder_hits"] + engine.encoder_hits,
+            **{name: counts[name] + getattr(engine, name) for name in _ENGINE_COUNTS},
             prompt_tokens=counts["prompt_tokens"],
             cached_tokens=counts["cached_tokens"],
             generated_tokens=counts["generated_tokens"],
@@ -216,9 +221,7 @@ class Supervisor:
     def _note_loss(self, loss: WorkerLostError) -> None:
         _log.warning("%s; starting another", loss)
         engine = self._engine
-        self._counts.update(
-            preemptions=engine.preemptions, encoded=engine.encoded, encoder_hits=engine.encoder_hits
-        )
+        self._counts.update({name: getattr(engine, name) for name in _ENGINE_COUNTS})
         smaller = max(engine.step_tokens // 4, _SMALLEST_STEP)
         self._engine = EngineStats(smaller if loss.out_of_memory else engine.step_tokens)
         if culprit := self._roster.note_death():

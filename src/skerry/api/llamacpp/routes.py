@@ -1,6 +1,8 @@
 """The routes of llama.cpp's server."""
 
-from fastapi import FastAPI, Request, Response
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
 
 from skerry.api.exchange import endpoint
 from skerry.api.llamacpp import text
@@ -22,7 +24,7 @@ _POSTS = {
 PATHS = (*_POSTS, "/props")
 
 
-def add_routes(app: FastAPI, registry: Registry, metrics: Metrics) -> None:
+def add_routes(app: Starlette, registry: Registry, metrics: Metrics) -> None:
     async def props(_: Request) -> Response:
         return json_response(_properties(registry.find(None)))
 
