@@ -1,6 +1,9 @@
 """One client's connection, with bounds on what it can cost. uvicorn sets none of these."""
 
 import asyncio
+import time
+from email.utils import formatdate
+from functools import lru_cache
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
@@ -35,6 +38,10 @@ class Connection(H11Protocol, asyncio.BufferedProtocol):
         data, self._buffer = bytes(self._buffer[:nbytes]), bytearray()
         self.data_received(data)
 
+    def handle_events(self) -> None:
+        self.server_state.default_headers = [_date(int(time.time())), *self.config.encoded_headers]
+        super().handle_events()
+
     def on_response_complete(self) -> None:
         self._expect_headers()
         super().on_response_complete()
@@ -54,6 +61,11 @@ class Connection(H11Protocol, asyncio.BufferedProtocol):
     def _close_unless_answering(self) -> None:
         if self.cycle is None or self.cycle.response_complete:
             self.transport.close()
+
+
+@lru_cache(maxsize=1)
+def _date(second: int) -> tuple[bytes, bytes]:
+    return b"date", formatdate(second, usegmt=True).encode()
 
 
 def _cancel(timer: asyncio.TimerHandle | None) -> None:

@@ -3,8 +3,10 @@
 import asyncio
 import signal
 import socket
+import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from types import FrameType
 
 import uvicorn
@@ -35,10 +37,35 @@ class Server(uvicorn.Server):
             timeout_keep_alive=HEADER_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS + 3 * _LAST_WORDS_SECONDS,
         )
+        self._alarm: socket.socket | None = None
         super().__init__(config)
         self._registry = registry
         self._on_ready = on_ready
         self._hurried = False
+
+    @property
+    def should_exit(self) -> bool:
+        return self._should_exit
+
+    @should_exit.setter
+    def should_exit(self, value: bool) -> None:
+        """From any thread, or from a signal handler."""
+        self._should_exit = value
+        if alarm := self._alarm:
+            with suppress(OSError):  # the main loop has just ended
+                alarm.send(b"!")
+
+    async def main_loop(self) -> None:
+        """uvicorn's wakes ten times a second, to look at `should_exit` and set the date."""
+        bell, self._alarm = socket.socketpair()
+        with bell, self._alarm, ExitStack() as restoring:
+            bell.setblocking(False)
+            self._alarm.setblocking(False)
+            if threading.current_thread() is threading.main_thread():
+                # A signal can land on any thread, and its handler waits for this one to wake.
+                restoring.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(self._alarm.fileno()))
+            while not self.should_exit:
+                await asyncio.get_running_loop().sock_recv(bell, 64)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         asyncio.get_running_loop().set_exception_handler(log_loop_error)
