@@ -27,7 +27,12 @@ class Sampler:
         self._counts = Counter(submission.outputs[choice])
         self._prompt_tokens = prompt_tokens
         self._recent = array("i")
-        if window := settings.penalty_window:
+        self._penalises = bool(
+            settings.repetition_penalty != 1
+            or settings.presence_penalty
+            or settings.frequency_penalty
+        )
+        if self._penalises and (window := settings.penalty_window):
             self._recent.extend(
                 (submission.prompt.text_tokens() + submission.outputs[choice])[-window:]
             )
@@ -40,11 +45,13 @@ class Sampler:
         filters = min(settings.top_k, len(logits)), settings.top_p, settings.min_p
         if settings.temperature_last and settings.temperature:
             filters = _count_kept(adjusted, *filters), 1.0, 0.0
-        token = kernels.sample(adjusted, settings.temperature, *filters, self._uniform())
-        if settings.penalty_window:
-            self._recent.append(token)
-            del self._recent[: -settings.penalty_window]
-        self._counts[token] += 1
+        uniform = self._uniform() if settings.temperature else 0.0
+        token = kernels.sample(adjusted, settings.temperature, *filters, uniform)
+        if self._penalises:
+            self._counts[token] += 1
+            if settings.penalty_window:
+                self._recent.append(token)
+                del self._recent[: -settings.penalty_window]
         self._drawn += 1
         drawn = (self._request, self._choice, token, cached_tokens, self._finish(token))
         if settings.top_logprobs is None:
@@ -56,14 +63,18 @@ class Sampler:
 
     def _adjusted(self, raw: Floats) -> Floats:
         settings = self._settings
+        bans_stops = self._drawn < settings.min_tokens and settings.stop_tokens
+        if not (self._penalises or settings.logit_bias or bans_stops):
+            return raw
         logits = raw.copy()
         if settings.penalty_window is None:
             self._penalise_all(logits)
             logits[self._biased] += self._biases
         else:
             logits[self._biased] += self._biases
-            self._penalise_recent(logits)
-        if self._drawn < settings.min_tokens:
+            if self._penalises:
+                self._penalise_recent(logits)
+        if bans_stops:
             logits[list(settings.stop_tokens)] = -np.inf
         return logits
 
