@@ -1,1 +1,1 @@
-"""Skerry against llama.cpp. docs/performance.md describes the method."""
+"""Skerry against its peers and the machine's limits. docs/performance.md describes the method."""

@@ -1,60 +1,139 @@
-"""Streamed requests, timed in the same way whichever engine answers."""
+"""Streamed requests, timed in the same way whichever engine answers.
 
-import asyncio
+The client shares the engine's cores, so it only notes when bytes arrive, and parses afterwards.
+"""
+
 import json
+import threading
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from typing import Any
 
-import httpx
+Body = dict[str, Any]
 
 _STREAMED = {"model": "any", "stream": True, "stream_options": {"include_usage": True}}
+_JSON = {"Content-Type": "application/json"}
+_PATIENCE_SECONDS = 600
 
 
 @dataclass(frozen=True)
 class Answer:
-    first_text: float  # seconds after the request was sent
+    """Times are `time.perf_counter()`'s."""
+
+    sent: float
+    pieces: list[tuple[float, str]]  # of text, each with when it arrived
     finished: float
     prompt_tokens: int
     cached_tokens: int
     new_tokens: int
 
-
-Lines = list[tuple[float, str]]  # each with when it arrived
-
-
-async def ask(url: str, bodies: list[dict[str, Any]]) -> list[Answer]:
-    """Sends every request at once. The client shares the cores, so it parses only afterwards."""
-    async with httpx.AsyncClient(timeout=600, trust_env=False) as client:
-        requests = [client.build_request("POST", url, json=body | _STREAMED) for body in bodies]
-        start = time.perf_counter()
-        streams = await asyncio.gather(*(_receive(client, each, start) for each in requests))
-    return [_parse(url, lines) for lines in streams]
+    @property
+    def text(self) -> str:
+        return "".join(piece for _, piece in self.pieces)
 
 
-async def _receive(client: httpx.AsyncClient, request: httpx.Request, start: float) -> Lines:
-    response = await client.send(request, stream=True)
-    return [(time.perf_counter() - start, line) async for line in response.aiter_lines() if line]
+class Stream:
+    """One request, which is sent by `start` and read on a thread."""
+
+    def __init__(self, port: int, route: str, body: Body) -> None:
+        self._port, self._route = port, route
+        self._body = json.dumps(body | _STREAMED).encode()
+        self._sent = 0.0
+        self._received: list[tuple[float, bytes]] = []
+        self._abandoned = False
+        self._thread = threading.Thread(target=self._read, daemon=True)
+
+    def start(self) -> "Stream":
+        self._thread.start()
+        return self
+
+    def wait_for_text(self) -> None:
+        while self._thread.is_alive() and not self.pieces():
+            time.sleep(0.005)
+
+    def abandon(self) -> None:
+        """Hangs up when the next bytes arrive."""
+        self._abandoned = True
+        self.wait()
+
+    def wait(self) -> None:
+        self._thread.join()
+
+    def pieces(self) -> list[tuple[float, str]]:
+        return [
+            (when, text)
+            for when, choice in self._choices()
+            if (text := choice.get("text") or choice.get("delta", {}).get("content"))
+        ]
+
+    def answer(self) -> Answer:
+        self.wait()
+        ends = [when for when, choice in self._choices() if choice.get("finish_reason")]
+        usages = [chunk["usage"] for _, chunk in self._chunks() if chunk.get("usage")]
+        if not ends or not usages:
+            last = b"".join(data for _, data in self._received)[-500:]
+            raise SystemExit(f"{self._route} gave no whole answer: {last!r}")
+        usage = usages[-1]
+        return Answer(
+            sent=self._sent,
+            pieces=self.pieces(),
+            finished=ends[0],
+            prompt_tokens=usage["prompt_tokens"],
+            cached_tokens=usage["prompt_tokens_details"]["cached_tokens"],
+            new_tokens=usage["completion_tokens"],
+        )
+
+    def _read(self) -> None:
+        with closing(_connection(self._port)) as connection:
+            self._sent = time.perf_counter()
+            connection.request("POST", self._route, self._body, _JSON)
+            with connection.getresponse() as response:
+                while not self._abandoned and (data := response.read1()):
+                    self._received.append((time.perf_counter(), data))
+
+    def _chunks(self) -> Iterator[tuple[float, Body]]:
+        unfinished = b""
+        for when, data in self._received.copy():
+            *lines, unfinished = (unfinished + data).split(b"\n")
+            for line in lines:
+                if line.startswith(b"data: {"):
+                    yield when, json.loads(line.removeprefix(b"data: "))
+
+    def _choices(self) -> Iterator[tuple[float, Body]]:
+        for when, chunk in self._chunks():
+            for choice in chunk.get("choices", []):
+                yield when, choice
 
 
-def _parse(url: str, lines: Lines) -> Answer:
-    chunks = [
-        (when, json.loads(line.removeprefix("data: ")))
-        for when, line in lines
-        if line.startswith("data: {")
-    ]
-    choices = [(when, choice) for when, chunk in chunks for choice in chunk.get("choices", [])]
-    finished = next((when for when, choice in choices if choice.get("finish_reason")), None)
-    usage = chunks[-1][1].get("usage") if chunks else None
-    if finished is None or usage is None:
-        raise SystemExit(f"{url} gave no whole answer: {[line for _, line in lines[-2:]]}")
-    texts = (
-        when for when, each in choices if each.get("text") or each.get("delta", {}).get("content")
-    )
-    return Answer(
-        first_text=next(texts, finished),
-        finished=finished,
-        prompt_tokens=usage["prompt_tokens"],
-        cached_tokens=usage["prompt_tokens_details"]["cached_tokens"],
-        new_tokens=usage["completion_tokens"],
-    )
+def start_all(port: int, route: str, bodies: Sequence[Body]) -> list[Stream]:
+    streams = [Stream(port, route, body) for body in bodies]
+    return [stream.start() for stream in streams]
+
+
+def answers(streams: Sequence[Stream]) -> list[Answer]:
+    for stream in streams:
+        stream.wait()
+    return [stream.answer() for stream in streams]
+
+
+def tokenize(port: int, text: str) -> list[int]:
+    with closing(_connection(port)) as connection:
+        connection.request("POST", "/tokenize", json.dumps({"content": text}), _JSON)
+        tokens: list[int] = json.load(connection.getresponse())["tokens"]
+    return tokens
+
+
+def is_healthy(port: int) -> bool:
+    with closing(_connection(port)) as connection:
+        try:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+        except OSError:
+            return False
+
+
+def _connection(port: int) -> HTTPConnection:
+    return HTTPConnection("127.0.0.1", port, timeout=_PATIENCE_SECONDS)

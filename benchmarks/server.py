@@ -1,6 +1,6 @@
 """A running engine, which is suspended except while it is being timed."""
 
-import asyncio
+import os
 import socket
 import subprocess
 import tempfile
@@ -8,10 +8,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import httpx
 import psutil
 
-from benchmarks.client import ask
+from benchmarks import client
 from benchmarks.engines import Engine
 from benchmarks.workloads import Workload
 
@@ -20,14 +19,16 @@ _START_SECONDS = 600  # the first start may download a model
 
 class Server:
     def __init__(self, engine: Engine) -> None:
+        self.name = engine.name
         self._engine = engine
         with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        self.url = f"http://127.0.0.1:{port}"
+            self.port = free.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._process = subprocess.Popen(
-            [*engine.command, "--host", "127.0.0.1", "--port", str(port)],
+            [*engine.command, "--host", "127.0.0.1", "--port", str(self.port)],
             cwd=engine.folder,
+            env=os.environ | engine.variables,
             stdout=self._log,
             stderr=subprocess.STDOUT,
         )
@@ -51,30 +52,60 @@ class Server:
 
     def wait_until_ready(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
-        with httpx.Client(trust_env=False) as client:
-            while self._process.poll() is None and time.monotonic() < deadline:
-                with suppress(httpx.TransportError):
-                    if client.get(f"{self.url}/health").is_success:
-                        return
-                time.sleep(0.1)
+        while self._process.poll() is None and time.monotonic() < deadline:
+            if client.is_healthy(self.port):
+                return
+            time.sleep(0.02)
         self._log.seek(0)
-        raise SystemExit(f"{self._engine.name} did not start:\n{self._log.read()[-2000:]}")
+        raise SystemExit(f"{self.name} did not start:\n{self._log.read()[-2000:]}")
+
+    def start_all(self, route: str, bodies: list[client.Body]) -> list[client.Stream]:
+        return client.start_all(self.port, route, [body | self._engine.fields for body in bodies])
 
     def run(self, workload: Workload, seed: int) -> float:
-        """The workload's figure for one round."""
-        bodies = [body | self._engine.fields for body in workload.bodies(seed)]
-        with self._turn():
-            answers = asyncio.run(ask(self.url + workload.route, bodies))
-        for answer in answers:
-            workload.check(self._engine.name, answer)
-        return workload.figure(answers)
+        """The timed seconds of one round."""
+        bodies = workload.bodies(seed)
+        with self.turn():
+            answers = client.answers(self.start_all(workload.route, bodies))
+            for answer in answers:
+                workload.check(self.name, answer)
+            if workload.timed == "decode":
+                return self.seconds_a_token(answers[0]) * (workload.new_tokens - 1)
+        return max(each.finished for each in answers) - min(each.sent for each in answers)
+
+    def seconds_a_token(self, answer: client.Answer) -> float:
+        """After the first text, which may hold several tokens."""
+        if len(answer.pieces) < 2:
+            raise SystemExit(f"{self.name} sent too little text to time: {answer.text!r}")
+        first, text = answer.pieces[0]
+        later = answer.new_tokens - len(client.tokenize(self.port, text))
+        return (answer.finished - first) / later
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def turn(self) -> Iterator[None]:
         """An idle engine's threads may spin, which would slow the other's turn."""
-        processes = self.processes()
-        for process in processes:
-            process.resume()
-        yield
-        for process in processes:
-            process.suspend()
+        with running(self.processes()):
+            yield
+
+
+@contextmanager
+def running(processes: list[psutil.Process]) -> Iterator[None]:
+    """Leaves them suspended."""
+    for process in processes:
+        process.resume()
+    yield
+    for process in processes:
+        process.suspend()
+
+
+@contextmanager
+def warmed_up(engine: Engine, workload: Workload) -> Iterator[Server]:
+    with Server(engine) as server:
+        server.wait_until_ready()
+        server.run(workload.warm_up, seed=0)
+        yield server
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system

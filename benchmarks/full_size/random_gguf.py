@@ -54,8 +54,17 @@ class DecoderShape:
     context_length: int = 32768
 
 
-def write_decoder(path: Path, shape: DecoderShape, mix: Mix, template: str | None = None) -> None:
-    """A `llama` file with the keys of February 2024, and the types that llama-quantize picks."""
+def write_decoder(
+    path: Path,
+    shape: DecoderShape,
+    mix: Mix,
+    template: str | None = None,
+    tokenizer_from: Path | None = None,
+) -> None:
+    """A `llama` file with the keys of February 2024, and the types that llama-quantize picks.
+
+    Its tokenizer is made up, or copied from another GGUF file.
+    """
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(shape.context_length)
     writer.add_embedding_length(shape.width)
@@ -68,7 +77,10 @@ def write_decoder(path: Path, shape: DecoderShape, mix: Mix, template: str | Non
     writer.add_rope_freq_base(1e6)
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{mix}"])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    _add_tokenizer(writer, shape.vocab_size)
+    if tokenizer_from:
+        _copy_tokenizer(writer, tokenizer_from)
+    else:
+        _add_tokenizer(writer, shape.vocab_size)
     if template:
         writer.add_chat_template(template)
     finish(writer, list(_decoder_tensors(shape, Kind[mix.removesuffix("_M")])))
@@ -110,6 +122,12 @@ def _decoder_tensors(shape: DecoderShape, kind: Kind) -> Iterator[RandomTensor]:
             yield RandomTensor(f"blk.{layer}.{name}.weight", sizes, stored_as)
     yield RandomTensor("output_norm.weight", (width,))
     yield RandomTensor("output.weight", (shape.vocab_size, width), Kind.Q6_K)
+
+
+def _copy_tokenizer(writer: gguf.GGUFWriter, source: Path) -> None:
+    for key, field in gguf.GGUFReader(source).fields.items():
+        if key.startswith("tokenizer."):
+            writer.add_key_value(key, field.contents(), *field.types)
 
 
 def _add_tokenizer(writer: gguf.GGUFWriter, size: int) -> None:

@@ -1,0 +1,1 @@
+"""Skerry against itself, and against the clock."""

@@ -1,0 +1,1 @@
+"""Skerry against OpenVINO GenAI and ONNX Runtime GenAI, which run in another environment."""
