@@ -15,11 +15,15 @@ from skerry.worker.link import Link
 from skerry.worker.outbox import Outbox
 
 
-def start(link: Link) -> tuple[Engine, Plan]:
+def start(link: Link, outbox: Outbox) -> tuple[Engine, Plan]:
+    def expect_silence(seconds: float) -> None:
+        outbox.flush()  # the call may be long, and the front is woken anyway
+        link.expect_silence(seconds)
+
     opening = link.receive()
     assert isinstance(opening, wire.Open)
     paths = (Path(os.fsdecode(path)) for path in (opening.model, opening.projector) if path)
-    loader = open_loader(Checkpoint.open(*paths), opening.options, link.expect_silence)
+    loader = open_loader(Checkpoint.open(*paths), opening.options, expect_silence)
     while isinstance(message := link.receive(), wire.MakePlan):
         link.send(wire.Planned(loader.plan(message.front)))
     assert isinstance(message, wire.Load)
@@ -31,8 +35,7 @@ def start(link: Link) -> tuple[Engine, Plan]:
     return engine, message.plan
 
 
-def serve(link: Link, engine: Engine, plan: Plan) -> None:
-    outbox = Outbox(link.send)
+def serve(link: Link, outbox: Outbox, engine: Engine, plan: Plan) -> None:
     while True:
         while link.has_mail or not engine.busy:
             outbox.flush()  # a new prompt makes the next step a long one
@@ -59,8 +62,9 @@ def main() -> None:
     system.die_with_parent()
     system.return_freed_memory()
     link = Link()
+    outbox = Outbox(link.send)
     try:
-        serve(link, *start(link))
+        serve(link, outbox, *start(link, outbox))
     except SkerryError as error:
         link.send(wire.Failed(str(error)))
     except MemoryError:
