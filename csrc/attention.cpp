@@ -8,52 +8,25 @@ namespace {
 // With fewer runs of queries than this for each thread, threads share out blocks of keys instead.
 constexpr Index kRunsPerThread = 4;
 
-Index head_bytes(Index head_size) {
+Index head_bytes(Index head_size, bool in_bytes) {
   const Index words = head_size + round_up(head_size, kHeadAlign);
-  return kPageSlots * Index(words * sizeof(int16_t) + 3 * sizeof(float));
-}
-
-// Returns false, with nothing done, if the blocks' partial results would take too much memory.
-bool attend_by_blocks(Context& context, const Attention& job, const std::vector<QueryRun>& runs) {
-  struct Task {
-    const QueryRun* run;
-    Index block;
-    Index offset;
-  };
-  std::vector<Task> tasks;
-  Index floats = 0;
-  for (const QueryRun& run : runs) {
-    for (Index block = run.first_block; block < run.end_block; ++block) {
-      tasks.push_back({&run, block, floats});
-      floats += run.count * (job.cache.padded_size + kHeadAlign);
-    }
-  }
-  if (floats * Index(sizeof(float)) > kAttentionScratchBytes) return false;
-  float* partials = context.shared.get<float>(floats);
-  context.pool.run(std::ssize(tasks), [&](Index index, Index) {
-    const Task& task = tasks[index];
-    context.kernels.attend_block(job, *task.run, task.block, partials + task.offset);
-  });
-  for (const Task& task : tasks) {
-    if (task.block == task.run->first_block) {
-      context.kernels.merge_blocks(job, *task.run, partials + task.offset);
-    }
-  }
-  return true;
+  return kPageSlots * Index(words * (in_bytes ? 1 : 2) + 3 * sizeof(float));
 }
 
 }  // namespace
 
-Index layer_page_bytes(Index kv_heads, Index head_size) { return kv_heads * head_bytes(head_size); }
+Index layer_page_bytes(Index kv_heads, Index head_size, bool in_bytes) {
+  return kv_heads * head_bytes(head_size, in_bytes);
+}
 
 PagedLayer::PagedLayer(std::span<uint8_t> storage, Index page_stride, Index heads, Index kv_heads,
-                       Index head_size)
-    : layout{storage.data(), page_stride, head_bytes(head_size),          heads,
-             kv_heads,       head_size,   round_up(head_size, kHeadAlign)} {
+                       Index head_size, bool in_bytes)
+    : layout{storage.data(), page_stride, head_bytes(head_size, in_bytes), heads,
+             kv_heads,       head_size,   round_up(head_size, kHeadAlign), in_bytes} {
   require(head_size > 0 && head_size <= kMaxHeadSize && head_size % 2 == 0,
           "unsupported head size");
   require(heads > 0 && kv_heads > 0 && heads % kv_heads == 0, "heads don't divide into KV heads");
-  const Index bytes = layer_page_bytes(kv_heads, head_size);
+  const Index bytes = layer_page_bytes(kv_heads, head_size, in_bytes);
   require(page_stride >= bytes && std::ssize(storage) >= bytes, "storage is too small");
   pages = (std::ssize(storage) - bytes) / page_stride + 1;
 }
@@ -80,8 +53,7 @@ Batch::Batch(std::span<const int32_t> first_rows, std::span<const int32_t> first
     for (Index slot = first_slots[s]; slot < end_slot; ++slot) {
       const Index seen = visible[places_.size()];
       require(seen > 0 && seen <= end_slot, "a row attends to no slot, or to an unwritten one");
-      places_.push_back(
-          {page_tables[s * table_width_ + slot / kPageSlots], int32_t(slot % kPageSlots)});
+      places_.push_back({page_tables[s * table_width_ + slot / kPageSlots], int32_t(slot)});
     }
   }
 }
@@ -109,6 +81,52 @@ std::vector<QueryRun> Batch::query_runs(const Attention& job) const {
   return runs;
 }
 
+void Batch::write_row(Context& context, const Attention& job, Index row, Index kv_head) const {
+  context.kernels.write_cache(job, row, kv_head, places_[row].page, places_[row].slot % kPageSlots);
+}
+
+// The keys and values of a run's own rows, where they lie in these blocks.
+void Batch::write_own(Context& context, const Attention& job, const QueryRun& run,
+                      Index first_block, Index end_block) const {
+  const Index group = job.cache.heads / job.cache.kv_heads;
+  for (Index row = run.first / group; row < (run.first + run.count) / group; ++row) {
+    const Index block =
+        std::clamp(places_[row].slot / kKeyBlock, run.first_block, run.end_block - 1);
+    if (block >= first_block && block < end_block) write_row(context, job, row, run.kv_head);
+  }
+}
+
+// Returns false, with nothing done, if the blocks' partial results would take too much memory.
+bool Batch::attend_by_blocks(Context& context, const Attention& job,
+                             const std::vector<QueryRun>& runs, bool writing) const {
+  struct Task {
+    const QueryRun* run;
+    Index block;
+    Index offset;
+  };
+  std::vector<Task> tasks;
+  Index floats = 0;
+  for (const QueryRun& run : runs) {
+    for (Index block = run.first_block; block < run.end_block; ++block) {
+      tasks.push_back({&run, block, floats});
+      floats += run.count * (job.cache.padded_size + kHeadAlign);
+    }
+  }
+  if (floats * Index(sizeof(float)) > kAttentionScratchBytes) return false;
+  float* partials = context.shared.get<float>(floats);
+  context.pool.run(std::ssize(tasks), [&](Index index, Index) {
+    const Task& task = tasks[index];
+    if (writing) write_own(context, job, *task.run, task.block, task.block + 1);
+    context.kernels.attend_block(job, *task.run, task.block, partials + task.offset);
+  });
+  for (const Task& task : tasks) {
+    if (task.block == task.run->first_block) {
+      context.kernels.merge_blocks(job, *task.run, partials + task.offset);
+    }
+  }
+  return true;
+}
+
 void Batch::attend(Context& context, Rows out, Rows qkv, const PagedLayer& cache,
                    Index window) const {
   const CacheLayer& layer = cache.layout;
@@ -123,20 +141,30 @@ void Batch::attend(Context& context, Rows out, Rows qkv, const PagedLayer& cache
   const float* rotation = rotation_.empty() ? nullptr : rotation_.data();
   const Attention job = {layer, qkv, out, rotation, visible_.data(), window};
 
-  // Neighbouring slots share cache lines, so a task writes a page's worth.
-  context.pool.run(divide_up(rows, kPageSlots), [&](Index task, Index) {
-    for (Index row = task * kPageSlots; row < std::min(rows, (task + 1) * kPageSlots); ++row) {
-      context.kernels.write_cache(job, row, places_[row].page, places_[row].slot);
-    }
-  });
-
+  // In decoding, one run has all of a sequence's queries for a KV head, and writes its keys too.
   const std::vector<QueryRun> runs = query_runs(job);
+  const auto rows_of = [&](Index s) { return first_rows_[s + 1] - first_rows_[s]; };
+  bool writing = true;
+  for (Index s = 0; s + 1 < std::ssize(first_rows_); ++s) {
+    writing &= rows_of(s) * (layer.heads / layer.kv_heads) <= kQueryRun;
+  }
+  // Neighbouring slots share cache lines, so a task writes a page's worth.
+  context.pool.run(writing ? 0 : divide_up(rows, kPageSlots) * layer.kv_heads,
+                   [&](Index task, Index) {
+                     const Index first = task / layer.kv_heads * kPageSlots;
+                     for (Index row = first; row < std::min(rows, first + kPageSlots); ++row) {
+                       write_row(context, job, row, task % layer.kv_heads);
+                     }
+                   });
+
   const Index threads = context.pool.threads();
   const bool few_runs = threads > 1 && std::ssize(runs) < kRunsPerThread * threads;
-  if (few_runs && attend_by_blocks(context, job, runs)) return;
+  if (few_runs && attend_by_blocks(context, job, runs, writing)) return;
   // Later rows see more keys. Taking them first leaves the short tasks for the end.
   context.pool.run(std::ssize(runs), [&](Index task, Index) {
-    context.kernels.attend(job, runs[runs.size() - 1 - task]);
+    const QueryRun& run = runs[runs.size() - 1 - task];
+    if (writing) write_own(context, job, run, run.first_block, run.end_block);
+    context.kernels.attend(job, run);
   });
 }
 

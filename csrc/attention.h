@@ -12,12 +12,12 @@ namespace skerry {
 constexpr Index kAttentionScratchBytes = 4 << 20;
 
 // The bytes of one layer's part of a page.
-Index layer_page_bytes(Index kv_heads, Index head_size);
+Index layer_page_bytes(Index kv_heads, Index head_size, bool in_bytes);
 
 // One layer's part of each page in `storage`. Pages lie `page_stride` bytes apart.
 struct PagedLayer {
   PagedLayer(std::span<uint8_t> storage, Index page_stride, Index heads, Index kv_heads,
-             Index head_size);
+             Index head_size, bool in_bytes);
 
   CacheLayer layout;
   Index pages;
@@ -35,10 +35,15 @@ class Batch {
  private:
   struct Place {
     int32_t page;
-    int32_t slot;
+    int32_t slot;  // counted from the start of its sequence
   };
 
   std::vector<QueryRun> query_runs(const Attention& job) const;
+  void write_row(Context& context, const Attention& job, Index row, Index kv_head) const;
+  void write_own(Context& context, const Attention& job, const QueryRun& run, Index first_block,
+                 Index end_block) const;
+  bool attend_by_blocks(Context& context, const Attention& job, const std::vector<QueryRun>& runs,
+                        bool writing) const;
 
   std::vector<int32_t> first_rows_;
   std::vector<int32_t> page_tables_;

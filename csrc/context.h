@@ -48,6 +48,8 @@ struct Context {
   Pool pool;
   Scratch shared;
   Scratch thread_rows;
+  double matmul_seconds = 0;
+  double attention_seconds = 0;
 
   // Calls body(row, temporary) for each row, where the temporary is `width` floats. A task takes
   // a multiple of `together` rows.

@@ -86,7 +86,15 @@ struct Matmul {
   bool accumulate;
 };
 
-// One head's part of a page, with keys and values as 16-bit integers:
+struct MatmulTask {
+  Index first_row;
+  Index end_row;
+  Index first_panel;
+  Index end_panel;
+  const uint8_t* after;  // the weights that this thread will probably read next
+};
+
+// One head's part of a page, with keys and values as 16-bit or 8-bit integers:
 //   keys    [head_size / 2][slot][2]      a lane owns a slot
 //   values  [slot / 2][padded_size][2]    a lane owns a dimension
 //   and three floats a slot: the key's scale, and log2 and 1/x of the value's scale.
@@ -98,6 +106,7 @@ struct CacheLayer {
   Index kv_heads;
   Index head_size;
   Index padded_size;
+  bool in_bytes;
 };
 
 struct Attention {
@@ -132,10 +141,9 @@ struct Kernels {
 
   void (*normalize)(float* out, const float* row, Index width, const Norm& norm);
   void (*prepare_row)(const Matmul& job, Index row, const float* values);
-  void (*multiply)(const Matmul& job, Index first_row, Index end_row, Index first_panel,
-                   Index end_panel);
+  void (*multiply)(const Matmul& job, const MatmulTask& task);
 
-  void (*write_cache)(const Attention& job, Index row, Index page, Index slot);
+  void (*write_cache)(const Attention& job, Index row, Index kv_head, Index page, Index slot);
   void (*attend)(const Attention& job, const QueryRun& run);
   // The same in two steps, so that threads can share a run's keys. A block's partial result takes
   // padded_size + kHeadAlign floats a query.
@@ -143,12 +151,16 @@ struct Kernels {
   void (*merge_blocks)(const Attention& job, const QueryRun& run, const float* partials);
 
   float (*largest)(const float* values, Index count);
+  // Whether they are all finite, and not all the same.
+  bool (*finite_and_varied)(const float* values, Index count);
   // out = exp((values - shift) * scale). Returns their sum.
   double (*exponentiate)(float* out, const float* values, Index count, float shift, float scale);
 };
 
 extern const Kernels kPortableKernels;
 extern const Kernels kAvx2Kernels;
+extern const Kernels kAvxVnniKernels;
 extern const Kernels kAvx512Kernels;
+extern const Kernels kNeonKernels;
 
 }  // namespace skerry

@@ -107,7 +107,7 @@ void Matrix::embed(Context& context, Rows out, std::span<const int32_t> tokens) 
 }
 
 void Matrix::multiply(Context& context, Rows out, Rows x, const Norm* norm, Activation activation,
-                      bool accumulate) const {
+                      bool accumulate, const Matrix* next) const {
   require(x.width == packed_.inputs, "the input does not match the matrix");
   const Index columns = rows_ / (packed_.gated ? 2 : 1);
   require(out.count == x.count && out.width == columns_before_ + columns + columns_after_,
@@ -115,7 +115,6 @@ void Matrix::multiply(Context& context, Rows out, Rows x, const Norm* norm, Acti
   if (x.count == 0) return;
 
   const Index tile = tile_rows(kernels_, packed_.format);
-  const Index row_bytes = prepared_row_bytes(packed_.format, x.width);
   uint8_t* prepared =
       context.shared.get<uint8_t>(scratch_bytes(kernels_, packed_.format, x.count, x.width));
   const Rows own = {out.data + columns_before_, out.count, columns};
@@ -127,21 +126,36 @@ void Matrix::multiply(Context& context, Rows out, Rows x, const Norm* norm, Acti
     kernels_.prepare_row(job, row, norm ? normed : values);
   });
 
-  const bool by_slabs = is_narrow(packed_.format) && x.count > 2 * tile;
-  const Index most_rows = by_slabs ? kSlabRows : std::max(kTaskRowBytes / row_bytes, 8 * tile);
-  const Index task_rows = round_up(divide_up(x.count, divide_up(x.count, most_rows)), tile);
-  const Index row_groups = divide_up(x.count, task_rows);
-  const Index wanted_groups = divide_up(kTasksPerThread * context.pool.threads(), row_groups);
-  const Index task_panels =
-      round_up(std::max(packed_.panels / wanted_groups,
-                        divide_up(kLeastTaskWeightBytes, packed_.panel_bytes * x.count)),
-               by_slabs ? kSlabPanels : 1);
-  const Index panel_groups = divide_up(packed_.panels, task_panels);
-  context.pool.run(row_groups * panel_groups, [&](Index task, Index) {
-    const Index row = task / panel_groups * task_rows, panel = task % panel_groups * task_panels;
-    kernels_.multiply(job, row, std::min(row + task_rows, x.count), panel,
-                      std::min(panel + task_panels, packed_.panels));
+  const Pool& pool = context.pool;
+  const Tasks mine = tasks(pool, x.count), theirs = next ? next->tasks(pool, x.count) : Tasks{};
+  context.pool.run(mine.count, [&](Index task, Index thread) {
+    const Index row = task / mine.panel_groups * mine.rows;
+    const Index panel = task % mine.panel_groups * mine.panels;
+    const bool last = next && task + 1 >= pool.run_start(mine.count, thread + 1);
+    const uint8_t* after = last ? next->weights(theirs, pool.run_start(theirs.count, thread))
+                                : weights(mine, task + 1);
+    kernels_.multiply(job, {row, std::min(row + mine.rows, x.count), panel,
+                            std::min(panel + mine.panels, packed_.panels), after});
   });
+}
+
+Matrix::Tasks Matrix::tasks(const Pool& pool, Index rows) const {
+  const Index tile = tile_rows(kernels_, packed_.format);
+  const Index cached_rows = kTaskRowBytes / prepared_row_bytes(packed_.format, packed_.inputs);
+  const bool by_slabs = is_narrow(packed_.format) && rows > 2 * tile;
+  const Index most_rows = by_slabs ? kSlabRows : std::max(cached_rows, 8 * tile);
+  const Index task_rows = round_up(divide_up(rows, divide_up(rows, most_rows)), tile);
+  const Index row_groups = divide_up(rows, task_rows);
+  const Index wanted_groups = divide_up(kTasksPerThread * pool.threads(), row_groups);
+  const Index least_panels = divide_up(kLeastTaskWeightBytes, packed_.panel_bytes * rows);
+  const Index panels =
+      round_up(std::max(packed_.panels / wanted_groups, least_panels), by_slabs ? kSlabPanels : 1);
+  const Index panel_groups = divide_up(packed_.panels, panels);
+  return {task_rows, panels, panel_groups, row_groups * panel_groups};
+}
+
+const uint8_t* Matrix::weights(const Tasks& tasks, Index task) const {
+  return packed_.data + task % tasks.panel_groups * tasks.panels * packed_.panel_bytes;
 }
 
 }  // namespace skerry

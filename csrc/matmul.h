@@ -23,11 +23,22 @@ class Matrix {
 
   void fill(Context& context, Index first_row, std::span<const uint8_t> values, Format source);
   void embed(Context& context, Rows out, std::span<const int32_t> tokens) const;
+  // `next` is the matrix that will be multiplied by after this one, if that is known.
   void multiply(Context& context, Rows out, Rows x, const Norm* norm, Activation activation,
-                bool accumulate) const;
+                bool accumulate, const Matrix* next) const;
 
  private:
+  // A multiplication's tasks, by group of rows and then by group of panels.
+  struct Tasks {
+    Index rows;
+    Index panels;
+    Index panel_groups;
+    Index count;
+  };
+
   Index slot(Index row) const;
+  Tasks tasks(const Pool& pool, Index rows) const;
+  const uint8_t* weights(const Tasks& tasks, Index task) const;
 
   const Kernels& kernels_;
   Index rows_;

@@ -7,9 +7,8 @@
 
 #include <limits>
 
-#include "attention.h"
 #include "dispatch.h"
-#include "matmul.h"
+#include "recording.h"
 #include "sampling.h"
 
 namespace nb = nanobind;
@@ -59,6 +58,17 @@ struct NormWeights {
   float eps;
 };
 
+MatmulCall matmul_call(Tensor& out, const Tensor& x, const Matrix& matrix, const NormWeights* norm,
+                       Activation activation, bool accumulate) {
+  const auto of_width = norm ? std::optional(norm->of_width(x.rows.width)) : std::nullopt;
+  return {&matrix, out.rows, x.rows, of_width, activation, accumulate};
+}
+
+AttentionCall attention_call(Tensor& out, const Tensor& qkv, const PagedLayer& cache,
+                             std::optional<int32_t> window) {
+  return {&cache, out.rows, qkv.rows, window.value_or(std::numeric_limits<int32_t>::max())};
+}
+
 const Kernels& kernels_named(const std::string& name) {
   for (const Kernels* kernels : supported_kernels()) {
     if (name == kernels->name) return *kernels;
@@ -105,11 +115,12 @@ void bind_data(nb::module_& m) {
       .def(
           "__init__",
           [](PagedLayer* self, Array<uint8_t> storage, Index page_stride, Index heads,
-             Index kv_heads, Index head_size) {
-            new (self) PagedLayer(values(storage), page_stride, heads, kv_heads, head_size);
+             Index kv_heads, Index head_size, bool in_bytes) {
+            new (self)
+                PagedLayer(values(storage), page_stride, heads, kv_heads, head_size, in_bytes);
           },
           "storage"_a.noconvert(), "page_stride"_a, "heads"_a, "kv_heads"_a, "head_size"_a,
-          nb::keep_alive<1, 2>());
+          "in_bytes"_a, nb::keep_alive<1, 2>());
   using Indices = Array<const int32_t>;
   nb::class_<Batch>(m, "Batch")
       .def(
@@ -127,6 +138,8 @@ void bind_operations(nb::class_<Context>& context) {
       .def("__init__", [](Context* self, const std::string& isa,
                           Index threads) { new (self) Context(kernels_named(isa), threads); })
       .def("progress", [](const Context& self) { return self.pool.progress(); })
+      .def_ro("matmul_seconds", &Context::matmul_seconds)
+      .def_ro("attention_seconds", &Context::attention_seconds)
       .def("matmul_scratch_bytes",
            [](const Context& self, Format format, Index rows, Index inputs) {
              return Matrix::scratch_bytes(self.kernels, format, rows, inputs);
@@ -161,19 +174,36 @@ void bind_operations(nb::class_<Context>& context) {
           "matmul",
           [](Context& self, Tensor& out, const Tensor& x, const Matrix& matrix,
              const NormWeights* weights, Activation activation, bool accumulate) {
-            const Norm norm = weights ? weights->of_width(x.rows.width) : Norm{};
-            matrix.multiply(self, out.rows, x.rows, weights ? &norm : nullptr, activation,
-                            accumulate);
+            matmul_call(out, x, matrix, weights, activation, accumulate).run(self);
           },
           "out"_a, "x"_a, "matrix"_a, "norm"_a.none(), "activation"_a, "accumulate"_a, Unlocked())
       .def(
           "attention",
           [](Context& self, Tensor& out, const Tensor& qkv, const PagedLayer& cache,
              const Batch& batch, std::optional<int32_t> window) {
-            batch.attend(self, out.rows, qkv.rows, cache,
-                         window.value_or(std::numeric_limits<int32_t>::max()));
+            attention_call(out, qkv, cache, window).run(self, batch);
           },
           "out"_a, "qkv"_a, "cache"_a, "batch"_a, "window"_a.none(), Unlocked());
+}
+
+void bind_recording(nb::module_& m) {
+  nb::class_<Recording>(m, "Recording")
+      .def(nb::init<>())
+      .def(
+          "matmul",
+          [](Recording& self, Tensor& out, const Tensor& x, const Matrix& matrix,
+             const NormWeights* norm, Activation activation, bool accumulate) {
+            self.calls.emplace_back(matmul_call(out, x, matrix, norm, activation, accumulate));
+          },
+          "out"_a, "x"_a, "matrix"_a, "norm"_a.none(), "activation"_a, "accumulate"_a)
+      .def(
+          "attention",
+          [](Recording& self, Tensor& out, const Tensor& qkv, const PagedLayer& cache, nb::handle,
+             std::optional<int32_t> window) {
+            self.calls.emplace_back(attention_call(out, qkv, cache, window));
+          },
+          "out"_a, "qkv"_a, "cache"_a, "batch"_a.none(), "window"_a.none())
+      .def("replay", &Recording::replay, Unlocked());
 }
 
 using Logits = Array<const float, nb::ndim<1>>;
@@ -192,6 +222,10 @@ void bind_sampling(nb::class_<Context>& context) {
            })
       .def("log_sum_exp", [](const Context& self,
                              Logits logits) { return log_sum_exp(self.kernels, row(logits)); })
+      .def("finite_and_varied",
+           [](const Context& self, Logits logits) {
+             return self.kernels.finite_and_varied(row(logits).data(), logits.size());
+           })
       .def_static("top_tokens",
                   [](Logits logits, Index count) { return top_tokens(row(logits), count); });
 }
@@ -212,5 +246,6 @@ NB_MODULE(_kernels, m) {
   nb::class_<Context> context(m, "Context");
   bind_data(m);
   bind_operations(context);
+  bind_recording(m);
   bind_sampling(context);
 }

@@ -26,6 +26,11 @@ class Pool {
   // Tasks finished so far. Any thread may ask, to tell a long operation from a stuck one.
   Index progress() const;
 
+  // The first of so many tasks that a thread takes.
+  Index run_start(Index tasks, Index thread) const {
+    return (tasks * thread + threads() - 1) / threads();
+  }
+
   // Calls body(task, thread) once for each task. The body must not throw.
   template <class Body>
   void run(Index tasks, const Body& body) {
@@ -60,7 +65,7 @@ class Pool {
     }
   };
 
-  Index run_start(Index thread) const { return (job_.tasks * thread + threads() - 1) / threads(); }
+  Index run_start(Index thread) const { return run_start(job_.tasks, thread); }
   void share(Job job);
   void take_tasks(Index thread);
   bool wait_for_tasks(Index thread);

@@ -45,6 +45,19 @@ Candidates nucleus(Candidates candidates, double needed) {
   return candidates.first(end);
 }
 
+// Only the stretch that holds it is searched one value at a time.
+Candidate first_largest(const Kernels& kernels, std::span<const float> logits) {
+  constexpr size_t kStretch = 512;
+  float top = -INFINITY;
+  size_t from = 0;
+  for (size_t start = 0; start < logits.size(); start += kStretch) {
+    const float most = kernels.largest(&logits[start], std::min(kStretch, logits.size() - start));
+    if (most > top) top = most, from = start;
+  }
+  const auto found = std::find(logits.begin() + from, logits.end(), top);
+  return {top, int32_t((found - logits.begin()) % logits.size())};
+}
+
 std::vector<float>& weight_buffer(size_t size) {
   thread_local std::vector<float> weights;
   weights.resize(size);
@@ -56,10 +69,8 @@ std::vector<float>& weight_buffer(size_t size) {
 int32_t sample(const Kernels& kernels, std::span<const float> logits, const Filters& filters,
                double uniform) {
   const Index vocabulary = std::ssize(logits);
-  const float top = kernels.largest(logits.data(), vocabulary);
-  if (filters.temperature < kLeastTemperature || !std::isfinite(top)) {
-    return int32_t((std::ranges::find(logits, top) - logits.begin()) % vocabulary);
-  }
+  const auto [top, likeliest] = first_largest(kernels, logits);
+  if (filters.temperature < kLeastTemperature || !std::isfinite(top)) return likeliest;
   std::vector<float>& weights = weight_buffer(logits.size());
   double total =
       kernels.exponentiate(weights.data(), logits.data(), vocabulary, top, 1 / filters.temperature);

@@ -65,6 +65,9 @@ SKERRY_INLINE Floats load_f16(const void* p) {
 SKERRY_INLINE uint16_t to_f16(float x) { return _cvtss_sh(x, _MM_FROUND_TO_NEAREST_INT); }
 SKERRY_INLINE float from_f16(uint16_t x) { return _cvtsh_ss(x); }
 
+SKERRY_INLINE Ints load_widened(const int8_t* p) {
+  return _mm512_cvtepi8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(p)));
+}
 SKERRY_INLINE void store_words(int16_t* p, Ints a, Ints b) {
   const Ints order = _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7);
   _mm512_storeu_si512(p, _mm512_permutexvar_epi64(order, _mm512_packs_epi32(a, b)));
@@ -75,14 +78,18 @@ SKERRY_INLINE Ints dot_words(Ints sums, Ints a, Ints b) {
   return sums;
 }
 
-// VNNI multiplies unsigned bytes by signed ones, so weights are stored plus 128, and a dot product
-// starts from minus 128 times the sum of the activations.
-constexpr int kWeightOffset = 128;
-// It also starts from the bits of this float, whose last place is worth 1. The integer sum then
-// reads as a float with no conversion, and one fused operation takes the constant off and scales
-// the rest. That is exact, since an f16 scale times this constant is.
-constexpr float kBias = 0x1.8p23f;
-constexpr int32_t kBiasBits = 0x4b400000;
+SKERRY_INLINE Ints dot_bytes(Ints sums, Ints weights, Ints activations) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(activations));
+  return sums;
+}
+
+}  // namespace
+}  // namespace skerry
+
+#include "isa/vnni.h"
+
+namespace skerry {
+namespace {
 
 SKERRY_INLINE void store_block(QuantizedBlock& block, const Ints (&values)[kBlock / kLanes]) {
   auto* bytes = reinterpret_cast<__m128i*>(block.values);
@@ -91,26 +98,6 @@ SKERRY_INLINE void store_block(QuantizedBlock& block, const Ints (&values)[kBloc
   const auto sum = uint32_t(_mm512_reduce_add_epi32(_mm512_add_epi32(values[0], values[1])));
   block.start = int32_t(kBiasBits - kWeightOffset * sum);
 }
-
-using WeightBytes = Ints;
-SKERRY_INLINE WeightBytes load_weights(const void* p) { return load_ints(p); }
-SKERRY_INLINE Ints dot_start(const QuantizedBlock& block) { return splat_int(block.start); }
-SKERRY_INLINE Ints dot_bytes(Ints sums, WeightBytes weights, Ints activations) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(activations));
-  return sums;
-}
-SKERRY_INLINE Floats scale_dot(Ints sums, Floats scales) {
-  return mul_add(_mm512_castsi512_ps(sums), scales, mul(scales, splat(-kBias)));
-}
-
-// A narrow format's scale has at most 19 bits, so the same holds for it.
-SKERRY_INLINE int32_t narrow_start(const int8_t* values, Index count, int offset) {
-  return kBiasBits - offset * sum_bytes(values, count);
-}
-SKERRY_INLINE Ints dot_narrow(Ints sums, Ints weights, Ints activations) {
-  return dot_bytes(sums, weights, activations);
-}
-SKERRY_INLINE Floats scale_narrow(Ints sums, Floats scales) { return scale_dot(sums, scales); }
 
 }  // namespace
 }  // namespace skerry

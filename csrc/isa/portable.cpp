@@ -133,6 +133,9 @@ SKERRY_INLINE Floats load_f16(const void* p) {
   return each([&](int i) { return from_f16(halves.lane[i]); });
 }
 
+SKERRY_INLINE Ints load_widened(const int8_t* p) {
+  return each([&](int i) { return int32_t(uint16_t(p[2 * i]) | uint32_t(p[2 * i + 1]) << 16); });
+}
 SKERRY_INLINE void store_words(int16_t* p, Ints a, Ints b) {
   for (int i = 0; i < kLanes; ++i) {
     p[i] = int16_t(a.lane[i]);
@@ -140,7 +143,8 @@ SKERRY_INLINE void store_words(int16_t* p, Ints a, Ints b) {
   }
 }
 
-// Each lane gains the dot product of the 16-bit or 8-bit parts that it holds.
+// Each lane gains the dot product of the 16-bit or 8-bit parts that it holds. In every
+// use, `b` is the same in all lanes.
 template <int Bits>
 SKERRY_INLINE Ints dot_parts(Ints sums, Ints a, Ints b) {
   return each([&](int i) {

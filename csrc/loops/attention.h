@@ -80,13 +80,13 @@ void encode_queries(QueryTile* tiles, const Attention& job, const Queries& queri
 
 // The one inner step: a pair of words from each row, times a pair in each lane of some vectors.
 // Callers use one flat do-while loop around it: given more, GCC keeps two copies of every sum.
-template <int Height, int Width, Index Stride>
+template <int Height, int Width, Index Stride, class Word>
 SKERRY_INLINE void add_products(Ints (&sums)[Height][Width],
                                 const int16_t (&rows)[kQueryTile][Stride], Index column,
-                                const int16_t* vectors) {
+                                const Word* vectors) {
   Ints operands[Width];
   SKERRY_UNROLL
-  for (int v = 0; v < Width; ++v) operands[v] = load_ints(vectors + v * 2 * kLanes);
+  for (int v = 0; v < Width; ++v) operands[v] = load_words(vectors + v * 2 * kLanes);
   SKERRY_UNROLL
   for (int r = 0; r < Height; ++r) {
     const Ints pair = splat_int(read<int32_t>(rows[r] + column));
@@ -105,20 +105,21 @@ SKERRY_INLINE void clear(Ints (&sums)[Height][Width]) {
 }
 
 // One tile of queries on one block of keys.
+template <class Word>
 struct BlockWork {
   // In powers of two, and with each value's scale folded in: the weights that follow from these
   // apply to the values' integers as they are.
   alignas(64) float scores[kQueryTile][kKeyBlock];
   alignas(64) int16_t weights[kQueryTile][kKeyBlock + kRowPadding];
-  PageHead pages[kBlockPages];
+  PageHead<Word> pages[kBlockPages + 1];  // and the one that is read after them
   Index first_page;
   Index end_page;
 
   template <int Height>
   SKERRY_TILE void score(const QueryTile& queries, Index head_size) {
     for (Index page = first_page; page < end_page; ++page) {
-      const PageHead& head = pages[page];
-      const PageHead& next = pages[lesser(page + 1, end_page - 1)];
+      const PageHead<Word>& head = pages[page];
+      const PageHead<Word>& next = pages[page + 1];
       if constexpr (Height < kQueryTile) {
         for (Index i = 0; i < 3 * kPageSlots; i += 16) prefetch(next.scales->key + i);
       }
@@ -133,7 +134,7 @@ struct BlockWork {
           // keys.
           if constexpr (Height < kQueryTile) {
             SKERRY_UNROLL
-            for (Index word = 0; word < 4 * kLanes; word += 32) {
+            for (Index word = 0; word < 4 * kLanes; word += 64 / sizeof(Word)) {
               prefetch(head.values + at + word);
               prefetch(next.keys + at + word);
             }
@@ -200,7 +201,7 @@ struct BlockWork {
       Ints sums[Height][Width];
       clear(sums);
       do {
-        const int16_t* values = pages[page].values + 2 * column;
+        const Word* values = pages[page].values + 2 * column;
         SKERRY_UNROLL
         for (Index slot = 0; slot < kPageSlots; slot += 2, values += 2 * padded_size) {
           add_products(sums, weights, page * kPageSlots + slot, values);
@@ -228,8 +229,9 @@ struct BlockWork {
 };
 
 // Fills the partial result of each query of a tile that sees any of the block.
-void attend_tile(const Attention& job, const QueryRun& run, const Queries& queries,
-                 const QueryTile& tile, Index first, Index block, float* partials) {
+template <class Word>
+void attend_tile_of(const Attention& job, const QueryRun& run, const Queries& queries,
+                    const QueryTile& tile, Index first, Index block, float* partials) {
   const Index height = lesser<Index>(kQueryTile, run.count - first);
   SlotRange any = {kKeyBlock, 0};
   for (Index r = 0; r < height; ++r) {
@@ -238,23 +240,33 @@ void attend_tile(const Attention& job, const QueryRun& run, const Queries& queri
   }
   if (any.empty()) return;
 
-  BlockWork work;
+  BlockWork<Word> work;
   work.first_page = any.first / kPageSlots;
   work.end_page = (any.end + kPageSlots - 1) / kPageSlots;
-  for (Index page = work.first_page; page < work.end_page; ++page) {
-    work.pages[page] = page_head(job.cache, run.pages[block * kBlockPages + page], run.kv_head);
+  const Index last_page = (queries.slots[first + height - 1].end - 1) / kPageSlots;
+  for (Index page = work.first_page; page <= work.end_page; ++page) {
+    const Index index = block * kBlockPages + page;
+    const bool exists = page < work.end_page || index <= last_page;
+    work.pages[page] = page_head<Word>(job.cache, run.pages[index - !exists], run.kv_head);
   }
-  with_rows<kQueryTile>(height,
-                        [&]<int Height>() { work.score<Height>(tile, job.cache.head_size); });
+  with_rows<kQueryTile>(
+      height, [&]<int Height>() { work.template score<Height>(tile, job.cache.head_size); });
   for (Index r = 0; r < height; ++r) {
     const SlotRange seen = queries.seen(first + r, block);
     if (seen.end - seen.first == kKeyBlock) {
-      work.weigh<false>(r, seen, {partials, r, job.cache});
+      work.template weigh<false>(r, seen, {partials, r, job.cache});
     } else {
-      work.weigh<true>(r, seen, {partials, r, job.cache});
+      work.template weigh<true>(r, seen, {partials, r, job.cache});
     }
   }
-  with_rows<kQueryTile>(height, [&]<int Height>() { work.mix<Height>(partials, job.cache); });
+  with_rows<kQueryTile>(height,
+                        [&]<int Height>() { work.template mix<Height>(partials, job.cache); });
+}
+
+void attend_tile(const Attention& job, const QueryRun& run, const Queries& queries,
+                 const QueryTile& tile, Index first, Index block, float* partials) {
+  const auto of_words = job.cache.in_bytes ? attend_tile_of<int8_t> : attend_tile_of<int16_t>;
+  of_words(job, run, queries, tile, first, block, partials);
 }
 
 // Folds a query's partial result for a block into its result so far. After its last block, writes

@@ -1,7 +1,8 @@
 // Queries, keys and values as 16-bit integers.
 //
 // Every x86 processor multiplies these at twice its rate for floats, they are finer than f16 at
-// the same size, and their sums are exact in any order.
+// the same size, and their sums are exact in any order. A cache may keep 8 bits, and widen them
+// as it is read.
 #pragma once
 
 #include "loops/elementwise.h"
@@ -23,17 +24,46 @@ struct PageScales {
   float value_inverse[kPageSlots];
 };
 
+// Word is int16_t or int8_t.
+template <class Word>
 struct PageHead {
-  int16_t* keys;
-  int16_t* values;
+  Word* keys;
+  Word* values;
   PageScales* scales;
 };
 
-SKERRY_INLINE PageHead page_head(const CacheLayer& cache, Index page, Index kv_head) {
-  auto* keys = reinterpret_cast<int16_t*>(cache.data + page * cache.page_stride +
-                                          kv_head * cache.head_bytes);
-  int16_t* values = keys + cache.head_size * kPageSlots;
+template <class Word>
+SKERRY_INLINE PageHead<Word> page_head(const CacheLayer& cache, Index page, Index kv_head) {
+  auto* keys =
+      reinterpret_cast<Word*>(cache.data + page * cache.page_stride + kv_head * cache.head_bytes);
+  Word* values = keys + cache.head_size * kPageSlots;
   return {keys, values, reinterpret_cast<PageScales*>(values + cache.padded_size * kPageSlots)};
+}
+
+SKERRY_INLINE Ints load_words(const int16_t* p) { return load_ints(p); }
+SKERRY_INLINE Ints load_words(const int8_t* p) { return load_widened(p); }
+
+SKERRY_INLINE float largest_magnitude(const float* x, Index size) {
+  Floats most = splat(1e-10f);
+  for_vectors(size, [&](Index i, Index n) { most = max(most, magnitude(load_some(x + i, n))); });
+  return max_lanes(most);
+}
+
+// A few of a key's dimensions are far larger than the rest, which 8 bits would then lose. A
+// Hadamard transform spreads them out, and leaves products with queries as they were.
+void spread(float* out, const float* x, Index size) {
+  const Index span = size & -size;
+  const float scale = 1 / sqrtf(float(span));
+  for (Index i = 0; i < size; ++i) out[i] = x[i] * scale;
+  for (Index gap = 1; gap < span; gap *= 2) {
+    for (Index start = 0; start < size; start += 2 * gap) {
+      for (Index i = start; i < start + gap; ++i) {
+        const float a = out[i], b = out[i + gap];
+        out[i] = a + b;
+        out[i + gap] = a - b;
+      }
+    }
+  }
 }
 
 // Writes whole pairs of vectors, with zeros past `size`.
@@ -61,37 +91,46 @@ float encode_head(int16_t* out, const Attention& job, Index row, Index head) {
     });
     x = turned;
   }
+  if (job.cache.in_bytes) {
+    spread(turned, x, size);
+    x = turned;
+  }
   Floats squares = splat(0.0f);
   for_vectors(size, [&](Index i, Index n) {
     const Floats v = load_some(x + i, n);
     squares = mul_add(v, v, squares);
   });
-  const float step = greater(1e-10f, sqrtf(sum_lanes(squares))) * (1 / kKeyLength);
+  const float step = job.cache.in_bytes && head >= job.cache.heads
+                         ? largest_magnitude(x, size) * (1.0f / 127)
+                         : greater(1e-10f, sqrtf(sum_lanes(squares))) * (1 / kKeyLength);
   round_to_words(out, x, size, step);
   return step;
 }
 
-void write_cache(const Attention& job, Index row, Index page, Index slot) {
+template <class Word>
+void write_head(const Attention& job, Index row, Index kv_head, Index page, Index slot) {
   const CacheLayer& cache = job.cache;
   const Index size = cache.head_size;
+  const PageHead<Word> head = page_head<Word>(cache, page, kv_head);
   alignas(64) int16_t words[kMaxHeadSize];
-  for (Index kv_head = 0; kv_head < cache.kv_heads; ++kv_head) {
-    const PageHead head = page_head(cache, page, kv_head);
-    head.scales->key[slot] = encode_head(words, job, row, cache.heads + kv_head);
-    for (Index i = 0; i < size; i += 2) memcpy(head.keys + i * kPageSlots + 2 * slot, words + i, 4);
-
-    const float* value =
-        job.qkv.data + row * job.qkv.width + (cache.heads + cache.kv_heads + kv_head) * size;
-    Floats most = splat(1e-10f);
-    for_vectors(size,
-                [&](Index i, Index n) { most = max(most, magnitude(load_some(value + i, n))); });
-    const float step = max_lanes(most) * (1 / kLargestValue);
-    round_to_words(words, value, size, step);
-    int16_t* values = head.values + slot / 2 * 2 * cache.padded_size + slot % 2;
-    for (Index i = 0; i < size; ++i) values[2 * i] = words[i];
-    head.scales->value_log2[slot] = log2f(step);
-    head.scales->value_inverse[slot] = 1 / step;
+  head.scales->key[slot] = encode_head(words, job, row, cache.heads + kv_head);
+  for (Index i = 0; i < size; i += 2) {
+    const Word pair[] = {Word(words[i]), Word(words[i + 1])};
+    memcpy(head.keys + i * kPageSlots + 2 * slot, pair, sizeof pair);
   }
+
+  const float* value =
+      job.qkv.data + row * job.qkv.width + (cache.heads + cache.kv_heads + kv_head) * size;
+  const float step = largest_magnitude(value, size) * (1 / (cache.in_bytes ? 127 : kLargestValue));
+  round_to_words(words, value, size, step);
+  Word* values = head.values + slot / 2 * 2 * cache.padded_size + slot % 2;
+  for (Index i = 0; i < size; ++i) values[2 * i] = Word(words[i]);
+  head.scales->value_log2[slot] = log2f(step);
+  head.scales->value_inverse[slot] = 1 / step;
+}
+
+void write_cache(const Attention& job, Index row, Index kv_head, Index page, Index slot) {
+  (job.cache.in_bytes ? write_head<int8_t> : write_head<int16_t>)(job, row, kv_head, page, slot);
 }
 
 }  // namespace

@@ -106,6 +106,16 @@ float largest(const float* values, Index count) {
   return max_lanes(most);
 }
 
+bool finite_and_varied(const float* values, Index count) {
+  Floats distances = splat(0.0f);
+  for_vectors(count, [&](Index i, Index n) {
+    const Floats distance = sub(load_some(values + i, n, values[0]), splat(values[0]));
+    distances = add(distances, magnitude(distance));
+  });
+  const float total = sum_lanes(distances);
+  return total > 0 && total < INFINITY;
+}
+
 double exponentiate(float* out, const float* values, Index count, float shift, float scale) {
   constexpr Index kStretch = 1024;  // summed as floats; any longer, and small terms are lost
   double total = 0;

@@ -93,8 +93,7 @@ void prepare_row(const Matmul& job, Index row, const float* values) {
   }
 }
 
-void multiply(const Matmul& job, Index first_row, Index end_row, Index first_panel,
-              Index end_panel) {
+void multiply(const Matmul& job, const MatmulTask& task) {
   constexpr decltype(&multiply_tiles<QuantizedTile>) by_format[] = {
       multiply_tiles<QuantizedTile>,
       multiply_tiles<FloatTile<Format::kBF16>>,
@@ -104,7 +103,7 @@ void multiply(const Matmul& job, Index first_row, Index end_row, Index first_pan
       multiply_narrow<WithMinima<Format::kQ4_K>>,
       multiply_narrow<WithMinima<Format::kQ5_K>>,
       multiply_narrow<Q6_K>};
-  by_format[int(job.matrix.format)](job, first_row, end_row, first_panel, end_panel);
+  by_format[int(job.matrix.format)](job, task);
 }
 
 }  // namespace

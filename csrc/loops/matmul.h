@@ -155,17 +155,18 @@ SKERRY_INLINE void finish(const Matmul& job, TileSums sums, Index first_row, Ind
 
 // A panel stays in the nearest cache while the rows pass over it.
 template <class Tile>
-void multiply_tiles(const Matmul& job, Index first_row, Index end_row, Index first_panel,
-                    Index end_panel) {
+void multiply_tiles(const Matmul& job, const MatmulTask& task) {
+  const Index first_row = task.first_row, end_row = task.end_row;
   alignas(64) float sums[Tile::kRows][kPanel];
   const Index blocks = job.matrix.blocks, panel_bytes = job.matrix.panel_bytes;
   const Index tiles = (end_row - first_row + Tile::kRows - 1) / Tile::kRows;
   const Index columns = job.matrix.gated ? kLanes : kPanel;
   const Index lines = (panel_bytes + kCacheLine - 1) / kCacheLine;
   const Index share = (lines + blocks * tiles - 1) / (blocks * tiles);
-  for (Index panel = first_panel; panel < end_panel; ++panel) {
+  for (Index panel = task.first_panel; panel < task.end_panel; ++panel) {
     const uint8_t* weights = job.matrix.data + panel * panel_bytes;
-    Lookahead ahead = {weights + panel_bytes, panel_bytes / Lookahead::kStreams, share, 0};
+    const uint8_t* next = panel + 1 < task.end_panel ? weights + panel_bytes : task.after;
+    Lookahead ahead = {next, panel_bytes / Lookahead::kStreams, share, 0};
     for (Index row = first_row; row < end_row; row += Tile::kRows) {
       const auto* rows = prepared_row<typename Tile::Block, Tile::kRows>(job, row);
       with_rows<Tile::kTallest>(end_row - row, [&]<int Height>() {

@@ -69,7 +69,7 @@ template <class Type>
 struct NarrowTile {
   using Block = NarrowBlock;
   static constexpr int kRows = kQuantizedTileRows;
-  static constexpr int kTallest = kRows / 2;  // masks and shifts take the other registers
+  static constexpr int kTallest = (kRows + 1) / 2;  // masks and shifts take the other registers
 
   template <int Height>
   SKERRY_TILE static void run(TileSums out, const Block* rows, const uint8_t* unit, Index blocks,
@@ -115,13 +115,14 @@ SKERRY_TILE void slab_tile(TileSums out, const NarrowBlock* rows, const Slab& sl
 // A slab stays in the first-level cache while the rows pass over it, and that part of the rows
 // stays in the second while a few panels' slabs pass under it.
 template <class Type>
-void multiply_slabs(const Matmul& job, Index first_row, Index end_row, Index first_panel,
-                    Index panels) {
+void multiply_slabs(const Matmul& job, const MatmulTask& task) {
+  const Index first_row = task.first_row, first_panel = task.first_panel;
+  const Index panels = task.end_panel - first_panel;
   constexpr int kRows = kQuantizedTileRows;
   constexpr Index kSlabBytes = kSlabBlocks / kUnitBlocks<Type> * kUnitBytes<Type>;
   constexpr Index kLines = kSlabBytes / kCacheLine;
   const Index blocks = job.matrix.blocks, panel_bytes = job.matrix.panel_bytes;
-  const Index height = end_row - first_row, steps = (height + kRows - 1) / kRows * kSlabBlocks;
+  const Index height = task.end_row - first_row, steps = (height + kRows - 1) / kRows * kSlabBlocks;
   const uint8_t* weights = job.matrix.data + first_panel * panel_bytes;
   Slab slab;
   alignas(64) float sums[kSlabPanels][kSlabRows][kPanel];
@@ -130,12 +131,11 @@ void multiply_slabs(const Matmul& job, Index first_row, Index end_row, Index fir
   for (Index first = 0; first < blocks; first += kSlabBlocks) {
     const Index count = lesser(kSlabBlocks, blocks - first);
     const Index offset = first / kSlabBlocks * kSlabBytes;
-    const Index next_round = first + count < blocks ? offset + kSlabBytes : panels * panel_bytes;
+    const uint8_t* next_round = first + count < blocks ? weights + offset + kSlabBytes : task.after;
     for (Index p = 0; p < panels; ++p) {
       expand<Type>(slab, weights + p * panel_bytes + offset, count);
-      const Index next = p + 1 < panels ? (p + 1) * panel_bytes + offset : next_round;
-      Lookahead ahead = {weights + next, kSlabBytes / Lookahead::kStreams,
-                         (kLines + steps - 1) / steps, 0};
+      const uint8_t* next = p + 1 < panels ? weights + (p + 1) * panel_bytes + offset : next_round;
+      Lookahead ahead = {next, kSlabBytes / Lookahead::kStreams, (kLines + steps - 1) / steps, 0};
       for (Index row = 0; row < height; row += kRows) {
         const auto* rows = prepared_row<NarrowBlock, kRows>(job, first_row + row) + first * kRows;
         with_rows<kRows>(height - row, [&]<int Height>() {
@@ -149,15 +149,16 @@ void multiply_slabs(const Matmul& job, Index first_row, Index end_row, Index fir
 }
 
 template <class Type>
-void multiply_narrow(const Matmul& job, Index first_row, Index end_row, Index first_panel,
-                     Index end_panel) {
-  if (end_row - first_row <= NarrowTile<Type>::kTallest) {
-    return multiply_tiles<NarrowTile<Type>>(job, first_row, end_row, first_panel, end_panel);
+void multiply_narrow(const Matmul& job, const MatmulTask& task) {
+  if (task.end_row - task.first_row <= NarrowTile<Type>::kTallest) {
+    return multiply_tiles<NarrowTile<Type>>(job, task);
   }
-  for (Index panel = first_panel; panel < end_panel; panel += kSlabPanels) {
-    for (Index row = first_row; row < end_row; row += kSlabRows) {
-      multiply_slabs<Type>(job, row, lesser(row + kSlabRows, end_row), panel,
-                           lesser(kSlabPanels, end_panel - panel));
+  for (Index panel = task.first_panel; panel < task.end_panel; panel += kSlabPanels) {
+    const Index end = lesser(panel + kSlabPanels, task.end_panel);
+    const uint8_t* after =
+        end < task.end_panel ? job.matrix.data + end * job.matrix.panel_bytes : task.after;
+    for (Index row = task.first_row; row < task.end_row; row += kSlabRows) {
+      multiply_slabs<Type>(job, {row, lesser(row + kSlabRows, task.end_row), panel, end, after});
     }
   }
 }

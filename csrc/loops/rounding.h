@@ -75,11 +75,25 @@ struct Search {
 
   explicit Search(const Blocks& blocks) : x(blocks.values) {
     const Floats unit = ratio_or_zero(splat(1.0f), sub(blocks.highest, blocks.lowest));
+    Floats sizes = splat(0.0f);
+    for (Index i = 0; i < kBlock; ++i) sizes = add(sizes, magnitude(x[i]));
+    const Floats floor = mul_add(sizes, mul(unit, splat(1.0f / kBlock)), splat(0.01f));
     for (Index i = 0; i < kBlock; ++i) {
-      importance[i] = mul_add(magnitude(x[i]), unit, splat(0.2f));
+      importance[i] = mul_add(magnitude(x[i]), unit, floor);
       sum_w = add(sum_w, importance[i]);
       sum_x = mul_add(importance[i], x[i], sum_x);
     }
+  }
+
+  // Of the weights rounded to this very grid.
+  Floats error_on(Grid grid) const {
+    const Levels<Least> levels(grid);
+    Floats error = splat(0.0f);
+    for (Index i = 0; i < kBlock; ++i) {
+      const Floats miss = sub(mul_add(levels.of(x[i]), grid.scale, grid.base), x[i]);
+      error = mul_add(mul(importance[i], miss), miss, error);
+    }
+    return error;
   }
 
   void offer(Grid grid) {
@@ -148,19 +162,27 @@ void pack_q4_0(const PackedRow& packed, const float* row, Index inputs) {
   }
 }
 
-// Rounds eight factors, in place, to 6-bit multiples of an f16, which it returns.
-uint16_t round_factors(float* factors, uint8_t* multiples) {
-  float most = 0;
-  for (Index i = 0; i < 8; ++i) most = most == most ? greater(most, factors[i]) : most;
-  uint16_t stored = to_f16(most / 63);
-  if (from_f16(stored) * 63.5f < most) ++stored;  // a subnormal can round down a long way
-  const float step = from_f16(stored);
-  for (Index i = 0; i < 8; ++i) {
-    multiples[i] = uint8_t(lesser(greater(factors[i] / step + 0.5f, 0.0f), 63.0f));
-    factors[i] = step * multiples[i];
+// A unit stores its eight blocks' scales, and their minima, as 6-bit multiples of an f16.
+struct Multiples {
+  uint16_t steps[kLanes];
+  Floats step;
+  Floats below;
+
+  explicit Multiples(Floats factors) {
+    float values[kLanes];
+    store(values, factors);
+    for (Index first = 0; first < kLanes; first += 8) {
+      float most = 0;
+      for (Index i = 0; i < 8 && most == most; ++i) most = greater(most, values[first + i]);
+      uint16_t stored = to_f16(most / 63);
+      if (from_f16(stored) * 63.5f < most) ++stored;  // a subnormal can round down a long way
+      for (Index i = 0; i < 8; ++i) steps[first + i] = stored;
+    }
+    step = load_f16(steps);
+    const Floats exact = min(max(ratio_or_zero(factors, step), splat(0.0f)), splat(62.5f));
+    below = sub(exact, fraction(exact));
   }
-  return stored;
-}
+};
 
 void pack_q4_k(const PackedRow& packed, const float* row, Index inputs) {
   constexpr Index kBytes = kUnits[int(Format::kQ4_K)].bytes;
@@ -170,7 +192,7 @@ void pack_q4_k(const PackedRow& packed, const float* row, Index inputs) {
     const Floats range = sub(blocks.highest, blocks.lowest);
     Search<0> search(blocks);
     // Each end of the range may lie a little inside or outside the levels.
-    constexpr float kOverhangs[] = {-0.3f, 0.0f, 0.3f, 0.6f};
+    constexpr float kOverhangs[] = {-0.25f, 0.1f, 0.45f};
     for (float below : kOverhangs) {
       for (float above : kOverhangs) {
         const Floats scale = mul(range, splat(1 / (15 + below + above)));
@@ -179,30 +201,41 @@ void pack_q4_k(const PackedRow& packed, const float* row, Index inputs) {
     }
     search.offer(search.best);
 
-    float scales[kLanes], minima[kLanes];
-    store(scales, search.best.scale);
-    store(minima, sub(splat(0.0f), search.best.base));
-    uint8_t units[kLanes / 8][kBytes];
-    for (Index u = 0; u < kLanes / 8; ++u) {
-      uint8_t scale[8], minimum[8], *unit = units[u];
-      const uint16_t steps[] = {round_factors(scales + 8 * u, scale),
-                                round_factors(minima + 8 * u, minimum)};
-      memcpy(unit, steps, 4);
+    // Of the multiples on either side of the best fit, the pair that errs least.
+    const Multiples scales(search.best.scale), minima(sub(splat(0.0f), search.best.base));
+    const auto grid = [&](Floats scale, Floats minimum) {
+      return Grid{mul(scale, scales.step), sub(splat(0.0f), mul(minimum, minima.step))};
+    };
+    Floats best_scale = scales.below, best_minimum = minima.below, least_error = splat(INFINITY);
+    for (int corner = 0; corner < 4; ++corner) {
+      const Floats scale = add(scales.below, splat(float(corner / 2)));
+      const Floats minimum = add(minima.below, splat(float(corner % 2)));
+      const Floats error = search.error_on(grid(scale, minimum));
+      best_scale = if_less(error, least_error, scale, best_scale);
+      best_minimum = if_less(error, least_error, minimum, best_minimum);
+      least_error = min(error, least_error);
+    }
+
+    uint32_t multiples[2][kLanes], words[kBlock / 4][kLanes];
+    store_ints(multiples[0], round_to_ints(best_scale));
+    store_ints(multiples[1], round_to_ints(best_minimum));
+    level_words<0>(words, blocks, grid(best_scale, best_minimum));
+    for (Index u = 0; u < count / 8; ++u) {
+      const uint32_t *scale = multiples[0] + 8 * u, *minimum = multiples[1] + 8 * u;
+      uint8_t unit[kBytes];
+      memcpy(unit, scales.steps + 8 * u, 2);
+      memcpy(unit + 2, minima.steps + 8 * u, 2);
       for (Index i = 0; i < 4; ++i) {
         unit[4 + i] = uint8_t(scale[i] | scale[i + 4] >> 4 << 6);
         unit[8 + i] = uint8_t(minimum[i] | minimum[i + 4] >> 4 << 6);
         unit[12 + i] = uint8_t((scale[i + 4] & 15) | minimum[i + 4] << 4);
       }
-    }
-    uint32_t words[kBlock / 4][kLanes];
-    level_words<0>(words, blocks, {load(scales), sub(splat(0.0f), load(minima))});
-    for (Index u = 0; u < count / 8; ++u) {
       for (Index i = 0; i < 32; ++i) {
         const uint32_t* pair = words[i % 8] + 8 * u + i / 8 * 2;
         const uint32_t word = pair[0] | pair[1] << 4;
-        memcpy(units[u] + 16 + 4 * i, &word, 4);
+        memcpy(unit + 16 + 4 * i, &word, 4);
       }
-      pack_unit(packed, Format::kQ4_K, first / 8 + u, units[u]);
+      pack_unit(packed, Format::kQ4_K, first / 8 + u, unit);
     }
   }
 }

@@ -25,6 +25,7 @@ constexpr Kernels make_kernels(const char* name) {
       .attend_block = attend_block,
       .merge_blocks = merge_blocks,
       .largest = largest,
+      .finite_and_varied = finite_and_varied,
       .exponentiate = exponentiate,
   };
 }

@@ -21,7 +21,9 @@ def problems(draw):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     kv_heads = draw(st.integers(1, 2))
     size = draw(st.sampled_from([2, 22, 64, 72, 256]))
-    shape = AttentionShape(kv_heads * draw(st.sampled_from([1, 3, 7])), kv_heads, size)
+    shape = AttentionShape(
+        kv_heads * draw(st.sampled_from([1, 3, 7])), kv_heads, size, lasting=True
+    )
     lengths = draw(st.lists(st.sampled_from([1, 31, 33, 130, 256, 530]), min_size=1, max_size=3))
     return {
         "shape": shape,
@@ -78,12 +80,33 @@ def test_equals_torch(isa, problem, chunk):
 
 
 @settings(max_examples=20)
-@given(problem=problems(), chunk=st.sampled_from([1, 5, 47]), threads=st.sampled_from([1, 2, 5]))
-def test_bits_do_not_depend_on_batch_chunks_threads_or_old_pages(isa, problem, chunk, threads):
-    ops = CpuOps(isa, 1, "q8_0")
+@given(
+    problem=problems(),
+    chunk=st.sampled_from([1, 5, 47]),
+    threads=st.sampled_from([1, 2, 5]),
+    kv=st.sampled_from(["16bit", "8bit"]),
+)
+def test_bits_do_not_depend_on_batch_chunks_threads_or_old_pages(isa, problem, chunk, threads, kv):
+    ops = CpuOps(isa, 1, "q8_0", kv)
     alone = [attend(ops, **problem | {"sequences": [qkv]}) for qkv in problem["sequences"]]
-    together = attend(CpuOps(isa, threads, "q8_0"), **problem, chunk=chunk, stale=np.nan)
+    together = attend(CpuOps(isa, threads, "q8_0", kv), **problem, chunk=chunk, stale=np.nan)
     assert together.tobytes() == np.concatenate(alone).tobytes()
+
+
+@settings(max_examples=15)
+@given(problem=problems())
+def test_an_8_bit_cache_errs_by_its_rounding(isa, problem):
+    expected = attend(REFERENCE, **problem)
+    error = attend(CpuOps(isa, 2, "q8_0", "8bit"), **problem) - expected
+    # A step is about 1/45 of a deviation, and rounding errs by 0.29 steps, in keys and in values.
+    assert np.mean(error**2) ** 0.5 <= 0.012 * np.mean(expected**2) ** 0.5
+
+
+def test_an_8_bit_cache_takes_half_and_leaves_encoders_alone(isa):
+    wide, narrow = (CpuOps(isa, 1, "q8_0", kv).costs for kv in ("16bit", "8bit"))
+    decoder, encoder = AttentionShape(32, 8, 128, lasting=True), AttentionShape(16, 16, 64)
+    assert 0.5 < narrow.page(decoder, 1) / wide.page(decoder, 1) < 0.52
+    assert narrow.page(encoder, 1) == wide.page(encoder, 1)
 
 
 def test_an_encoder_attends_both_ways(isa):

@@ -18,6 +18,7 @@ from support.engines import Loaded
 from support.real import PHOTOS, TEXT_MODEL, VISION_MODEL, model_folder, photo
 
 BOUNDS = {"none": 0.001, "q8_0": 0.006}
+HELP_PAGES = ("execmodel", "import", "formatstrings", "types")
 QUESTION = "Describe this picture in detail."
 quantizations = pytest.mark.parametrize("quantize", BOUNDS)
 best_isa = pytest.mark.parametrize("isa", supported_isas()[:1])
@@ -66,16 +67,16 @@ def photo_answers(names, size, length):
     return cases
 
 
-def check(model, cases, isa, quantize, monkeypatch):
+def check(model, cases, isa, quantize, monkeypatch, kv_cache="16bit"):
     monkeypatch.setenv("SKERRY_ISA", isa)
-    loaded = Loaded(model_folder(model), quantize=quantize)
+    loaded = Loaded(model_folder(model), quantize=quantize, kv_cache=kv_cache)
     divergences = []
     for prompt, answer, logits in cases:
         expected = logits.log_softmax(-1)
         ours = torch.tensor(loaded.teacher_forced(prompt, answer)).log_softmax(-1)
         divergences.append((expected.exp() * (expected - ours)).sum(-1, dtype=torch.float64))
     positions, mean = sum(map(len, divergences)), torch.cat(divergences).mean().item()
-    print(f"\n{model}, {isa}, {quantize}: mean KL {mean:.2g} over {positions} positions")
+    print(f"\n{model}, {isa}, {quantize}, {kv_cache} KV: mean KL {mean:.2g}, {positions} positions")
     assert mean <= BOUNDS[quantize]
 
 
@@ -96,7 +97,7 @@ def test_an_answer_about_a_photo(isa, quantize, monkeypatch):
 @pytest.mark.parametrize("isa", supported_isas())
 @quantizations
 def test_text_in_full(isa, quantize, monkeypatch):
-    cases = help_texts(("execmodel", "import", "formatstrings", "types"), 512)
+    cases = help_texts(HELP_PAGES, 512)
     check(TEXT_MODEL, cases, isa, quantize, monkeypatch)
 
 
@@ -108,3 +109,10 @@ def test_text_in_full(isa, quantize, monkeypatch):
 def test_answers_about_photos_in_full(isa, quantize, monkeypatch):
     cases = photo_answers(tuple(PHOTOS), (1024, 768), 128)
     check(VISION_MODEL, cases, isa, quantize, monkeypatch)
+
+
+@pytest.mark.verify
+@best_isa
+@quantizations
+def test_an_8_bit_cache_in_full(isa, quantize, monkeypatch):
+    check(TEXT_MODEL, help_texts(HELP_PAGES, 512), isa, quantize, monkeypatch, "8bit")

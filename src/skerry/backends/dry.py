@@ -1,6 +1,6 @@
 """Ops that read no matrix and compute nothing, but add up what another backend would take."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -112,6 +112,9 @@ class DryOps:
         accumulate: bool = False,
     ) -> None:
         self.scratch = max(self.scratch, matrix.working(x.rows))
+
+    def replayable(self, calls: Callable[[int], None]) -> Callable[[int], None]:
+        return calls
 
     def attention(
         self, out: Shape, qkv: Shape, cache: AttentionShape, batch: int, window: int | None = None

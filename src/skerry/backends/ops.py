@@ -58,6 +58,7 @@ class AttentionShape:
     heads: int
     kv_heads: int
     head_size: int
+    lasting: bool = False  # the decoder's cache, which --kv-cache is about
 
     @property
     def qkv_width(self) -> int:
@@ -191,3 +192,10 @@ class Ops(Protocol):
         self, out: Tensor, qkv: Tensor, cache: LayerCache, batch: Batch, window: int | None = None
     ) -> None:
         """Turn queries and keys, write keys and values to the cache, and attend to it."""
+
+    def replayable(self, calls: Callable[[Batch], None]) -> Callable[[Batch], None]:
+        """The same, with less overhead each time.
+
+        `calls` makes only matmul and attention calls, the same ones every time, on tensors that
+        it keeps alive.
+        """

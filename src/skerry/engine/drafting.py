@@ -4,18 +4,13 @@ A guess only ever saves steps, or wastes rows. Nothing here can change an answer
 """
 
 from array import array
-from typing import TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
 
 from skerry.engine.sequence import Sequence
 
 _GRAM = 3  # tokens that must match
 _LONGEST_MATCH = 24  # a new match is followed back only this far
 _SLOTS_PER_TOKEN = 4
-_BUILDING_BYTES_PER_TOKEN = 48
-_MANY_TOKENS = 48  # from here on, numpy indexes them sooner than a loop
+_MANY_TOKENS = 48  # that came at once are only indexed, not matched
 
 # The chance that a match goes on for one more token, by its length: 3, 4 to 7, 8 to 15, and more.
 # Each stream starts from these and learns its own from all its matches, drafted or not.
@@ -27,13 +22,12 @@ _LEARNING_RATE = 0.1
 _STEP_COST = 2
 
 Draft = tuple[int, ...]
-_Tokens = TypeVar("_Tokens", int, NDArray[np.int64])
 
 
 def bytes_per_token(draft_rows: int) -> int:
     """What drafting takes at most, for each token of the context window."""
     index = 4 * _SLOTS_PER_TOKEN + 5  # an array grows by a sixteenth
-    return _most_streams(draft_rows) * index + _BUILDING_BYTES_PER_TOKEN if draft_rows else 0
+    return _most_streams(draft_rows) * index
 
 
 def _most_streams(draft_rows: int) -> int:
@@ -125,10 +119,9 @@ class _Matcher:
 
     def _index(self, first_end: int) -> None:
         """Enters the n-grams that end here or later, and starts a new match."""
-        first_end = max(first_end, _GRAM)
-        tokens = np.array(self._tokens[first_end - _GRAM : -1], np.int64)
-        slots = self._slot(tokens[:-2], tokens[1:-1], tokens[2:])
-        np.asarray(self._ends)[slots] = np.arange(first_end, first_end + len(slots))
+        own = self._tokens
+        for end in range(max(first_end, _GRAM), len(own)):
+            self._ends[self._slot(own[end - 3], own[end - 2], own[end - 1])] = end
         self._matched = 0
         self._look_up()
 
@@ -147,5 +140,5 @@ class _Matcher:
         if matched >= _GRAM and matched > self._matched:
             self._source, self._matched = source, matched
 
-    def _slot(self, first: _Tokens, second: _Tokens, third: _Tokens) -> _Tokens:
+    def _slot(self, first: int, second: int, third: int) -> int:
         return (first * 2_654_435_761 + second * 40_499 + third) % len(self._ends)

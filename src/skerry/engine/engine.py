@@ -1,6 +1,5 @@
 """The engine: submissions in, tokens out, a step at a time."""
 
-import math
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -101,7 +100,7 @@ class Engine:
         if not self._encode(step):
             return []
         logits = self._runner.run(step.chunks)
-        _check_sound(logits)
+        self._check_sound(logits)
         self.scheduler.commit(step)
 
         tokens: list[Sampled] = []
@@ -150,12 +149,10 @@ class Engine:
     def _free_memory(self) -> None:
         self._runner.forget(self.scheduler.evict_encoded(), self.scheduler.pool.take_emptied())
 
-
-def _check_sound(logits: Floats) -> None:
-    """A device that has failed without saying so gives NaNs, or leaves its buffer as it was."""
-    lows, highs = np.minimum.reduce(logits, axis=1), np.maximum.reduce(logits, axis=1)
-    for lowest, highest in zip(lows.tolist(), highs.tolist(), strict=True):
-        if not math.isfinite(highest - lowest):
-            raise EngineError("the model gave logits that are not finite")
-        if lowest == highest:
-            raise EngineError("the model gave the same logit for every token")
+    def _check_sound(self, logits: Floats) -> None:
+        """A device that has failed without saying so gives NaNs, or leaves its buffer as it was."""
+        for row in logits:
+            if not self._sampling_kernels.finite_and_varied(row):
+                if np.isfinite(row).all() and row.min() == row.max():
+                    raise EngineError("the model gave the same logit for every token")
+                raise EngineError("the model gave logits that are not finite")

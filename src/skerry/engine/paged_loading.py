@@ -6,6 +6,7 @@ import msgspec
 
 from skerry import system
 from skerry.backends.choice import open_backend
+from skerry.backends.cpu.isa import chosen_isa
 from skerry.backends.ops import PAGE_SLOTS
 from skerry.checkpoints.checkpoint import Checkpoint
 from skerry.engine.budget import MEASURING_NOISE, check_window, host_planner, refusal
@@ -28,6 +29,7 @@ _STEP = Limits(
     shared_step_tokens=128,
     step_encoder_cost=0,  # so one tile a step
 )
+_DRAFT_ROWS = 16
 _LOWER: Quantize = "q4_k"
 
 
@@ -36,7 +38,13 @@ class PagedLoader:
         self._checkpoint = checkpoint
         self._options = options
         self._ops = open_backend(options)
-        self._step = replace(_STEP, sequences=options.parallel or _STEP.sequences)
+        # Torch's logits depend on the batch, and on the portable kernels a row costs a whole step.
+        drafts = options.speculate and options.device != "torch:cpu" and chosen_isa() != "portable"
+        self._step = replace(
+            _STEP,
+            sequences=options.parallel or _STEP.sequences,
+            draft_rows=_DRAFT_ROWS if drafts else 0,
+        )
 
     @property
     def description(self) -> str:

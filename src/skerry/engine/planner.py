@@ -11,6 +11,7 @@ SHORTEST_WINDOW = 256  # unless a shorter one is asked for
 # One submission as it is decoded. The front counts each sequence's tokens with its request.
 _WORKER_BYTES_PER_TOKEN = 64
 _PAGE_BOOKKEEPING = 600  # its key and places in the pool's tables
+_INTERLEAVED = 3  # tiles side by side, whose rows a prompt takes in turn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,4 +108,4 @@ class Planner:
     def _least_encoder_positions(self, window: int) -> int:
         """A whole conversation's images, or the tile that each running sequence is partway into."""
         rows = self.footprint.piece_rows
-        return max(window, self.limits.sequences * rows) if rows else 0
+        return max(window, max(self.limits.sequences, _INTERLEAVED) * rows) if rows else 0

@@ -1,6 +1,7 @@
 """The decoder of Llama, Mistral and Qwen2, which differ only in biases and windows."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from skerry.backends.ops import AttentionShape, Batch, Cache, Indices, LayerCache, Ops, Tensor
@@ -9,16 +10,20 @@ from skerry.checkpoints.weights import Weights
 from skerry.models.blocks import load_linear, load_rms_norm
 from skerry.models.rope import Rope
 
+_MOST_REPLAYED_ROWS = 32  # beside more, Python's own time is lost in the arithmetic
+
 
 @dataclass(frozen=True)
 class Activations:
+    rows: int
     hidden: Tensor
     qkv: Tensor
     attended: Tensor
     mlp: Tensor
 
     def first(self, ops: Ops, rows: int) -> "Activations":
-        return Activations(*(ops.rows(getattr(self, f.name), 0, rows) for f in fields(self)))
+        tensors = self.hidden, self.qkv, self.attended, self.mlp
+        return Activations(rows, *(ops.rows(tensor, 0, rows) for tensor in tensors))
 
 
 class Layer:
@@ -55,7 +60,9 @@ class Layer:
 class Decoder:
     def __init__(self, ops: Ops, config: DecoderConfig, weights: Weights, max_rows: int) -> None:
         self.ops = ops
-        self.attention_shape = AttentionShape(config.heads, config.kv_heads, config.head_size)
+        self.attention_shape = AttentionShape(
+            config.heads, config.kv_heads, config.head_size, lasting=True
+        )
         self.rope = Rope(config.rope, config.head_size)
         self.embedding = load_linear(
             ops, weights, {"embed_tokens": config.vocab_size}, config.width
@@ -70,7 +77,10 @@ class Decoder:
             self.head = self.embedding
         else:
             self.head = load_linear(ops, weights, {"lm_head": config.vocab_size}, config.width)
+        self._replays: dict[int, Callable[[Batch], None]] = {}  # by rows, on `_replayed_cache`
+        self._replayed_cache: Cache | None = None
         self._buffers = Activations(
+            rows=max_rows,
             hidden=ops.buffer(max_rows, config.width),
             qkv=ops.buffer(max_rows, self.attention_shape.qkv_width),
             attended=ops.buffer(max_rows, config.heads * config.head_size),
@@ -86,15 +96,29 @@ class Decoder:
     def forward(
         self, x: Activations, cache: Cache, batch: Batch, wanted: Indices, logits: Tensor
     ) -> None:
-        """Fills the cache for every row, and `logits` for the wanted ones."""
-        *earlier, last = self.layers
-        for layer, layer_cache in zip(earlier, cache.layers, strict=False):
-            layer.attend(x, layer_cache, batch)
-            layer.feed_forward(x)
-        last.attend(x, cache.layers[-1], batch)
+        """Fills the cache for every row, and `logits` for the wanted ones, which are in order."""
+        self._up_to_last_attention(x, cache)(batch)
+        if len(wanted) < x.rows:
+            kept = x.first(self.ops, len(wanted))
+            self.ops.copy(kept.hidden, x.hidden, wanted)
+            self.ops.copy(kept.attended, x.attended, wanted)
+            x = kept
+        self.layers[-1].feed_forward(x)
+        self.ops.matmul(logits, x.hidden, self.head, self.norm)
 
-        kept = x.first(self.ops, len(wanted))
-        self.ops.copy(kept.hidden, x.hidden, wanted)
-        self.ops.copy(kept.attended, x.attended, wanted)
-        last.feed_forward(kept)
-        self.ops.matmul(logits, kept.hidden, self.head, self.norm)
+    def _up_to_last_attention(self, x: Activations, cache: Cache) -> Callable[[Batch], None]:
+        *earlier, last = self.layers
+
+        def run(batch: Batch) -> None:
+            for layer, layer_cache in zip(earlier, cache.layers, strict=False):
+                layer.attend(x, layer_cache, batch)
+                layer.feed_forward(x)
+            last.attend(x, cache.layers[-1], batch)
+
+        if x.rows > _MOST_REPLAYED_ROWS:
+            return run
+        if cache is not self._replayed_cache:
+            self._replays, self._replayed_cache = {}, cache
+        if x.rows not in self._replays:
+            self._replays[x.rows] = self.ops.replayable(run)
+        return self._replays[x.rows]

@@ -20,8 +20,9 @@ class Rope:
 
     def rotation(self, positions: Indices) -> Floats:
         """For each position, the cosine of each pair's angle, then the sines."""
-        angles = np.outer(positions, self._speeds)
-        return np.asarray(np.hstack([np.cos(angles), np.sin(angles)]) * self._amplitude, np.float32)
+        angles = positions[:, None] * self._speeds
+        turns = np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
+        return (turns * self._amplitude).astype(np.float32)
 
 
 def _share_kept(config: RopeConfig, speeds: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -7,7 +7,7 @@ from skerry.backends.cpu import _kernels
 from skerry.backends.cpu.formats import FLOATS, Segment, segments
 from skerry.backends.cpu.memory import Arena
 from skerry.backends.ops import AttentionShape, MatrixCost, StoredTensor, stacked_shape
-from skerry.options import Quantize
+from skerry.options import KvCache, Quantize
 
 _READ_VALUES = 2**18  # weights are read about this many at a time, so loading needs little room
 _READ_ROWS = 32  # a vector's width for each of two threads
@@ -23,10 +23,13 @@ def rows_per_read(inputs: int) -> int:
 class CpuCosts:
     frees_pages = system.RELEASE_IS_IMMEDIATE
 
-    def __init__(self, context: _kernels.Context, threads: int, quantize: Quantize) -> None:
+    def __init__(
+        self, context: _kernels.Context, threads: int, quantize: Quantize, kv_cache: KvCache
+    ) -> None:
         self._context = context
         self._threads = threads
         self._quantize = quantize
+        self._kv_cache = kv_cache
 
     def matrix(self, parts: Sequence[StoredTensor], *, gated: bool, bulk: bool) -> MatrixCost:
         _, inputs = stacked_shape(parts)
@@ -49,8 +52,13 @@ class CpuCosts:
 
         return MatrixCost(held, growth, working)
 
+    def in_bytes(self, shape: AttentionShape) -> bool:
+        return shape.lasting and self._kv_cache == "8bit"
+
     def page(self, shape: AttentionShape, layers: int) -> int:
-        return layers * _kernels.layer_page_bytes(shape.kv_heads, shape.head_size)
+        return layers * _kernels.layer_page_bytes(
+            shape.kv_heads, shape.head_size, self.in_bytes(shape)
+        )
 
     def attention_per_slot(self, shape: AttentionShape, rows: int) -> int:
         return 0

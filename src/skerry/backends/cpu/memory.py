@@ -38,8 +38,8 @@ class Arena:
 class PagedCache:
     """A page holds all layers, so that it is one stretch of memory to take and to give back."""
 
-    def __init__(self, shape: AttentionShape, layers: int, pages: int) -> None:
-        layer_bytes = _kernels.layer_page_bytes(shape.kv_heads, shape.head_size)
+    def __init__(self, shape: AttentionShape, layers: int, pages: int, in_bytes: bool) -> None:
+        layer_bytes = _kernels.layer_page_bytes(shape.kv_heads, shape.head_size, in_bytes)
         self._page_bytes = layers * layer_bytes
         self._memory = system.reserve(pages * self._page_bytes)
         storage = np.frombuffer(self._memory, np.uint8)
@@ -50,6 +50,7 @@ class PagedCache:
                 shape.heads,
                 shape.kv_heads,
                 shape.head_size,
+                in_bytes,
             )
             for layer in range(layers)
         ]

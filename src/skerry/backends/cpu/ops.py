@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from skerry.backends.cpu import _kernels
-from skerry.backends.cpu._kernels import Batch, Matrix, Norm, PagedLayer, Tensor
+from skerry.backends.cpu._kernels import Batch, Matrix, Norm, PagedLayer, Recording, Tensor
 from skerry.backends.cpu.costs import CpuCosts
 from skerry.backends.cpu.formats import segments
 from skerry.backends.cpu.memory import Arena, PagedCache
@@ -22,20 +23,23 @@ from skerry.backends.ops import (
     stacked_shape,
 )
 from skerry.errors import ModelError
-from skerry.options import Quantize
+from skerry.options import KvCache, Quantize
 
 _ACTIVATIONS = {None: _kernels.Activation.none, **_kernels.Activation.__members__}
 
 
 class CpuOps:
-    def __init__(self, isa: str, threads: int, quantize: Quantize) -> None:
+    def __init__(
+        self, isa: str, threads: int, quantize: Quantize, kv_cache: KvCache = "16bit"
+    ) -> None:
         self._machine = f"{isa}, {threads} thread{'s' * (threads > 1)}"
         self._context = _kernels.Context(isa, threads)
+        self._calls: _kernels.Context | Recording = self._context
         self._quantize = quantize
         self._arena = Arena()
         self._packer = Packer(self._context, isa, self._arena)
         self._held: Counter[str] = Counter()  # weights, by format
-        self.costs = CpuCosts(self._context, threads, quantize)
+        self.costs = CpuCosts(self._context, threads, quantize, kv_cache)
 
     @property
     def description(self) -> str:
@@ -44,6 +48,10 @@ class CpuOps:
 
     def progress(self) -> int:
         return self._context.progress() + self._packer.cache_reads
+
+    def kernel_seconds(self) -> dict[str, float]:
+        context = self._context
+        return {"matmul": context.matmul_seconds, "attention": context.attention_seconds}
 
     def matrix(
         self,
@@ -67,7 +75,7 @@ class CpuOps:
                 f"attention heads of size {shape.head_size} are not supported: "
                 f"the size must be even and at most {_kernels.MAX_HEAD_SIZE}"
             )
-        return PagedCache(shape, layers, pages)
+        return PagedCache(shape, layers, pages, self.costs.in_bytes(shape))
 
     def buffer(self, rows: int, width: int) -> Tensor:
         return Tensor(self._arena.take(rows * width * 4).view(np.float32).reshape(rows, width))
@@ -116,9 +124,21 @@ class CpuOps:
         accumulate: bool = False,
     ) -> None:
         for segment in matrix:
-            self._context.matmul(out, x, segment, norm, _ACTIVATIONS[activation], accumulate)
+            self._calls.matmul(out, x, segment, norm, _ACTIVATIONS[activation], accumulate)
 
     def attention(
         self, out: Tensor, qkv: Tensor, cache: PagedLayer, batch: Batch, window: int | None = None
     ) -> None:
-        self._context.attention(out, qkv, cache, batch, window)
+        self._calls.attention(out, qkv, cache, batch, window)
+
+    def replayable(self, calls: Callable[[Any], None]) -> Callable[[Batch], None]:
+        recording = self._calls = Recording()
+        try:
+            calls(None)
+        finally:
+            self._calls = self._context
+
+        def replay(batch: Batch, _holds_the_tensors: object = calls) -> None:
+            recording.replay(self._context, batch)
+
+        return replay

@@ -162,6 +162,9 @@ class TorchOps:
             y = _ACTIVATIONS[activation](y)
         out.copy_(out + y if accumulate else y)
 
+    def replayable(self, calls: Callable[[Batch], None]) -> Callable[[Batch], None]:
+        return calls
+
     def attention(
         self, out: Tensor, qkv: Tensor, cache: LayerCache, batch: Batch, window: int | None = None
     ) -> None:
