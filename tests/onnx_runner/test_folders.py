@@ -82,6 +82,7 @@ def test_a_config_that_cannot_run_is_refused_with_the_cause(folder, place, value
     ("options", "message"),
     [
         ({"quantize": "q4_k"}, "--quantize q4_k can't apply to an ONNX folder"),
+        ({"kv_cache": "8bit"}, "--kv-cache 8bit can't apply to an ONNX folder"),
         ({"device": "torch:cpu"}, "can't run an ONNX folder"),
         ({"device": "dml:1"}, "pip install onnxruntime-directml"),
         ({"device": "cuda"}, "pip install onnxruntime-gpu"),

@@ -31,6 +31,11 @@ class OnnxLoader:
                 f"--quantize {options.quantize} can't apply to an ONNX folder, "
                 "whose graph runs as it was exported"
             )
+        if options.kv_cache != "16bit":
+            raise ModelError(
+                f"--kv-cache {options.kv_cache} can't apply to an ONNX folder, "
+                "whose graph sets the type of its cache"
+            )
         if options.device == "torch:cpu":
             raise ModelError("--device torch:cpu can't run an ONNX folder: use cpu, cuda or dml")
         self._model = OnnxModel.open(checkpoint.files.model)
