@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
+ONNX_CONFIG = "genai_config.json"  # what marks an ONNX folder
+
 
 class ModelFiles(NamedTuple):
     model: Path  # a folder, or a GGUF file

@@ -8,14 +8,11 @@ import msgspec
 from msgspec import Meta, Struct
 
 from skerry.backends.ops import Activation
+from skerry.checkpoints.bounds import Count, Fraction, Layers, NotNegative, Positive
 from skerry.checkpoints.config import DecoderConfig, ModelConfig, RopeConfig
 from skerry.checkpoints.json_file import read_json
 from skerry.errors import ModelError
 from skerry.request import Sampling
-
-Count = Annotated[int, Meta(gt=0, lt=2**31)]
-Positive = Annotated[float, Meta(gt=0)]
-Fraction = Annotated[float, Meta(ge=0, le=1)]
 
 _DECODER_DEFAULTS: dict[str, dict[str, Any]] = {
     "llama": {"intermediate_size": 11008, "max_position_embeddings": 2048},
@@ -67,7 +64,7 @@ class _Decoder(Struct):
     max_position_embeddings: Count
     vocab_size: Count = 32000
     hidden_size: Count = 4096
-    num_hidden_layers: Annotated[int, Meta(gt=0, le=4096)] = 32
+    num_hidden_layers: Layers = 32
     num_attention_heads: Count = 32
     num_key_value_heads: Count | None = None
     head_dim: Count | None = None
@@ -89,7 +86,7 @@ class _Decoder(Struct):
 class _Generation(Struct):
     eos_token_id: int | list[int] | None = None
     do_sample: bool | None = None
-    temperature: Annotated[float, Meta(ge=0)] | None = None
+    temperature: NotNegative | None = None
     top_p: Fraction | None = None
     top_k: Annotated[int, Meta(ge=0)] | None = None
     min_p: Fraction | None = None

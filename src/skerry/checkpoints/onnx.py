@@ -6,14 +6,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from skerry.checkpoints.bounds import Count, Fraction, Layers, NotNegative, Positive
 from skerry.checkpoints.config import DecoderConfig, ModelConfig, RopeConfig
+from skerry.checkpoints.files import ONNX_CONFIG
 from skerry.checkpoints.json_file import read_json
 from skerry.errors import ModelError
 from skerry.request import Sampling
-
-CONFIG_FILE = "genai_config.json"
-
-_Count = Annotated[int, Meta(gt=0, lt=2**31)]
 
 
 class Inputs(Struct, frozen=True):
@@ -32,11 +30,11 @@ class Outputs(Struct, frozen=True):
 
 class Decoder(Struct, frozen=True):
     filename: str
-    head_size: _Count
-    hidden_size: _Count
-    num_attention_heads: _Count
-    num_key_value_heads: _Count
-    num_hidden_layers: Annotated[int, Meta(gt=0, le=4096)]
+    head_size: Count
+    hidden_size: Count
+    num_attention_heads: Count
+    num_key_value_heads: Count
+    num_hidden_layers: Layers
     inputs: Inputs = Inputs()
     outputs: Outputs = Outputs()
 
@@ -55,8 +53,8 @@ class Decoder(Struct, frozen=True):
 
 
 class Model(Struct, frozen=True):
-    vocab_size: _Count
-    context_length: _Count
+    vocab_size: Count
+    context_length: Count
     decoder: Decoder
     type: str = ""
     eos_token_id: int | list[int] = []
@@ -64,10 +62,10 @@ class Model(Struct, frozen=True):
 
 class _Search(Struct, frozen=True):
     do_sample: bool = False
-    temperature: Annotated[float, Meta(ge=0)] = 1.0
+    temperature: NotNegative = 1.0
     top_k: Annotated[int, Meta(ge=0)] | None = None
-    top_p: Annotated[float, Meta(ge=0, le=1)] | None = None
-    repetition_penalty: Annotated[float, Meta(gt=0)] | None = None
+    top_p: Fraction | None = None
+    repetition_penalty: Positive | None = None
 
 
 class GenAiConfig(Struct, frozen=True):
@@ -92,7 +90,7 @@ class _Outline(Struct):
 
 
 def read_genai_config(folder: Path) -> GenAiConfig:
-    path = folder / CONFIG_FILE
+    path = folder / ONNX_CONFIG
     parts = read_json(path, _Outline).model
     only = "only a text model in one graph is supported"
     for part in ("vision", "speech", "encoder", "embedding"):
@@ -106,7 +104,7 @@ def read_genai_config(folder: Path) -> GenAiConfig:
 def read_config(folder: Path) -> ModelConfig:
     config = read_genai_config(folder)
     model, decoder = config.model, config.model.decoder
-    named_file(folder / CONFIG_FILE, decoder.filename)
+    named_file(folder / ONNX_CONFIG, decoder.filename)
     ends = model.eos_token_id if isinstance(model.eos_token_id, list) else [model.eos_token_id]
     return ModelConfig(
         decoder=DecoderConfig(

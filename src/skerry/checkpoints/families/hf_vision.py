@@ -5,8 +5,9 @@ from typing import Annotated, Generic, TypeVar
 
 from msgspec import Meta, Struct
 
+from skerry.checkpoints.bounds import Count, Positive
 from skerry.checkpoints.config import TowerConfig, VisionConfig
-from skerry.checkpoints.hf_config import Count, Positive, activation_named
+from skerry.checkpoints.hf_config import activation_named
 from skerry.checkpoints.json_file import read_json
 from skerry.errors import ModelError
 

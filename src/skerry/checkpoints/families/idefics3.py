@@ -7,11 +7,12 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from skerry.checkpoints.bounds import Count
 from skerry.checkpoints.config import ModelConfig, VisionConfig
 from skerry.checkpoints.families import hf_vision
 from skerry.checkpoints.gguf import clip
 from skerry.checkpoints.gguf.header import GgufFile
-from skerry.checkpoints.hf_config import Count, nested_text_fields, read_text_config
+from skerry.checkpoints.hf_config import nested_text_fields, read_text_config
 from skerry.checkpoints.tensor import FileTensor
 from skerry.checkpoints.weights import renamed
 from skerry.errors import ModelError

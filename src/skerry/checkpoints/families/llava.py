@@ -10,17 +10,12 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from skerry.backends.ops import Activation
+from skerry.checkpoints.bounds import Count, Positive
 from skerry.checkpoints.config import ModelConfig, VisionConfig
 from skerry.checkpoints.families import hf_vision
 from skerry.checkpoints.gguf import clip
 from skerry.checkpoints.gguf.header import GgufFile
-from skerry.checkpoints.hf_config import (
-    Count,
-    Positive,
-    activation_named,
-    nested_text_fields,
-    read_text_config,
-)
+from skerry.checkpoints.hf_config import activation_named, nested_text_fields, read_text_config
 from skerry.checkpoints.tensor import FileTensor
 from skerry.checkpoints.weights import renamed
 from skerry.errors import ModelError

@@ -8,11 +8,12 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
+from skerry.checkpoints.bounds import Count, Positive
 from skerry.checkpoints.config import ModelConfig, TowerConfig, VisionConfig
 from skerry.checkpoints.families.whisper import read_audio
 from skerry.checkpoints.gguf import clip
 from skerry.checkpoints.gguf.header import GgufFile
-from skerry.checkpoints.hf_config import Count, Positive, activation_named, read_text_config
+from skerry.checkpoints.hf_config import activation_named, read_text_config
 from skerry.checkpoints.json_file import read_json
 from skerry.checkpoints.tensor import FileTensor
 from skerry.checkpoints.weights import renamed

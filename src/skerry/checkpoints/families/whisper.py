@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from skerry.checkpoints.bounds import Count
 from skerry.checkpoints.config import AudioConfig, TowerConfig
-from skerry.checkpoints.hf_config import Count, activation_named
+from skerry.checkpoints.hf_config import activation_named
 from skerry.checkpoints.json_file import read_json
 from skerry.errors import ModelError
 from skerry.request import SAMPLE_RATE

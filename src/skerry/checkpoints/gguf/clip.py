@@ -1,19 +1,13 @@
 """What all projector files share: a vision tower, under today's names or the first converters'."""
 
 import re
-from typing import Annotated
-
-from msgspec import Meta
 
 from skerry.backends.ops import Activation
+from skerry.checkpoints.bounds import Count, Finite, Layers, Positive
 from skerry.checkpoints.config import ModelConfig, TowerConfig, VisionConfig
 from skerry.checkpoints.gguf.header import GgufFile
 from skerry.checkpoints.tensor import FileTensor
 from skerry.errors import ModelError
-
-Count = Annotated[int, Meta(gt=0, lt=2**31)]
-_Positive = Annotated[float, Meta(gt=0, lt=1e38)]
-_Finite = Annotated[float, Meta(gt=-1e38, lt=1e38)]
 
 _TYPE_KEYS = ("clip.vision.projector_type", "clip.projector_type", "clip.audio.projector_type")
 _TYPE_FLAGS = {"clip.has_minicpmv_projector": "resampler", "clip.has_llava_projector": "mlp"}
@@ -62,8 +56,8 @@ def check_output_width(file: GgufFile, last_matrix: str, text: ModelConfig) -> N
 
 def read_vision(file: GgufFile, resample: int) -> VisionConfig:
     """The files name no filter, so `resample` is the family's."""
-    mean = file.get("clip.vision.image_mean", tuple[_Finite, _Finite, _Finite])
-    std = file.get("clip.vision.image_std", tuple[_Positive, _Positive, _Positive])
+    mean = file.get("clip.vision.image_mean", tuple[Finite, Finite, Finite])
+    std = file.get("clip.vision.image_std", tuple[Positive, Positive, Positive])
     return VisionConfig(
         tower=read_tower(file),
         patch_size=file.get("clip.vision.patch_size", Count),
@@ -83,7 +77,7 @@ def read_tower(file: GgufFile) -> TowerConfig:
         mlp_width=file.get("clip.vision.feed_forward_length", Count),
         layers=_blocks_to_run(file),
         heads=heads,
-        norm_eps=file.get("clip.vision.attention.layer_norm_epsilon", _Positive),
+        norm_eps=file.get("clip.vision.attention.layer_norm_epsilon", Positive),
         activation=_activation(file),
     )
 
@@ -111,7 +105,7 @@ def all_tensors(file: GgufFile) -> dict[str, FileTensor]:
 
 
 def _blocks_to_run(file: GgufFile) -> int:
-    stored: int = file.get("clip.vision.block_count", Annotated[int, Meta(gt=0, le=4096)])
+    stored: int = file.get("clip.vision.block_count", Layers)
     wanted = file.get("clip.vision.feature_layer", int | list[int], stored)
     wanted = [wanted] if isinstance(wanted, int) else wanted or [stored]
     if len(wanted) > 1:

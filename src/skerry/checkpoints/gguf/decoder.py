@@ -10,17 +10,13 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 
+from skerry.checkpoints.bounds import Count, Fraction, Layers, NotNegative, Positive
 from skerry.checkpoints.config import DecoderConfig, ModelConfig, RopeConfig
 from skerry.checkpoints.gguf.header import GgufFile
 from skerry.checkpoints.gguf.tokens import stop_tokens
 from skerry.checkpoints.tensor import FileTensor
 from skerry.errors import ModelError
 from skerry.request import Sampling
-
-Count = Annotated[int, Meta(gt=0, lt=2**31)]
-Positive = Annotated[float, Meta(gt=0, lt=1e38)]
-NotNegative = Annotated[float, Meta(ge=0, lt=1e38)]
-Fraction = Annotated[float, Meta(ge=0, le=1)]
 
 _ARCHITECTURES = ("llama", "qwen2")  # Mistral's files say llama
 _EMBEDDING = "token_embd.weight"
@@ -141,7 +137,7 @@ def _decoder(keys: _Keys) -> DecoderConfig:
         heads=heads,
         kv_heads=kv_heads,
         head_size=head_size,
-        windows=(None,) * keys.get("block_count", Annotated[int, Meta(gt=0, le=4096)]),
+        windows=(None,) * keys.get("block_count", Layers),
         norm_eps=keys.get("attention.layer_norm_rms_epsilon", Positive),
         activation="silu",
         rope=rope,

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from skerry.checkpoints import onnx_graph
-from skerry.checkpoints.onnx import CONFIG_FILE, Decoder, named_file, read_genai_config
+from skerry.checkpoints.files import ONNX_CONFIG
+from skerry.checkpoints.onnx import Decoder, named_file, read_genai_config
 from skerry.checkpoints.onnx_graph import Graph, Value, read_graph
 from skerry.errors import ModelError
 
@@ -25,7 +26,7 @@ class OnnxModel:
     @classmethod
     def open(cls, folder: Path) -> "OnnxModel":
         config = read_genai_config(folder).model
-        graph = read_graph(named_file(folder / CONFIG_FILE, config.decoder.filename))
+        graph = read_graph(named_file(folder / ONNX_CONFIG, config.decoder.filename))
         model = cls(graph, config.decoder, config.vocab_size)
         model._check()
         return model
@@ -86,7 +87,7 @@ class OnnxModel:
     ) -> None:
         path = self.graph.path
         if name not in values:
-            raise ModelError(f"{path} has no {name!r}, which {CONFIG_FILE} calls for")
+            raise ModelError(f"{path} has no {name!r}, which {ONNX_CONFIG} calls for")
         found = values[name]
         if found.kind not in kinds:
             wanted = " or ".join(kind.__name__ for kind in kinds.values())
@@ -95,4 +96,4 @@ class OnnxModel:
             ours and theirs and ours != theirs
             for ours, theirs in zip(shape, found.shape, strict=True)
         ):
-            raise ModelError(f"{path} and {CONFIG_FILE} disagree on the shape of {name!r}")
+            raise ModelError(f"{path} and {ONNX_CONFIG} disagree on the shape of {name!r}")
