@@ -1,8 +1,14 @@
 """What a path on this machine stands for."""
 
+import os
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import numpy as np
 import pytest
 
+from skerry.checkpoints.checkpoint import Checkpoint
 from skerry.checkpoints.hub import find_model
 from skerry.errors import ModelError
 from support import gguf_files
@@ -31,6 +37,7 @@ def folder_of(folder, names):
         (["m.gguf", "._m.gguf", "config.json", "old/n.gguf"], "m.gguf", None),
         (["M.GGUF", "mmproj-f16.gguf"], "M.GGUF", "mmproj-f16.gguf"),
         (PARTS, PARTS[0], None),
+        (["m-IQ4_XS-imatrix.gguf", "m-BF16-imatrix.gguf"], "m-IQ4_XS-imatrix.gguf", None),
         (["Q8_0/m.gguf", "mmproj.gguf", ".cache/m.gguf"], "Q8_0/m.gguf", "mmproj.gguf"),
     ],
 )
@@ -71,3 +78,25 @@ def test_a_file_stands_alone_and_keeps_the_name_of_its_link(tmp_path, monkeypatc
 def test_a_huge_tree_is_not_searched(tmp_path):
     folder = folder_of(tmp_path, ["0/m.gguf", *(f"{number}/x" for number in range(600))])
     assert find_model(folder).model == tmp_path
+
+
+@contextmanager
+def closed(folder):
+    """Modes don't bind root, so it becomes nobody meanwhile."""
+    user = os.geteuid()
+    folder.chmod(0)
+    os.seteuid(user or 65534)
+    try:
+        yield
+    finally:
+        os.seteuid(user)
+        folder.chmod(0o700)
+
+
+def test_a_folder_that_is_closed_to_the_user_is_named_as_the_cause():
+    with TemporaryDirectory() as folder:  # pytest's own lie in one that only their owner can enter
+        folder_of(Path(folder), ["config.json", "m.gguf", "sha256-0f"])
+        model, blob = f"{folder}/m.gguf", f"{folder}/sha256-0f"
+        for given in ([folder], [model], [blob], [os.devnull, model]):
+            with closed(Path(folder)), pytest.raises(ModelError, match="Permission denied"):
+                Checkpoint.open(*find_model(*given))

@@ -1,12 +1,13 @@
 """A model's files, found and checked, whichever their format."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from skerry.checkpoints import folder, onnx
 from skerry.checkpoints.config import ModelConfig
-from skerry.checkpoints.files import ModelFiles
+from skerry.checkpoints.files import ONNX_CONFIG, ModelFiles
 from skerry.checkpoints.gguf_pair import GgufPair
 from skerry.checkpoints.weights import Weights
 from skerry.errors import ModelError
@@ -30,7 +31,7 @@ class Checkpoint:
             return cls(files, "gguf", pair.config, pair)
         if projector:
             raise ModelError(f"--mmproj goes with a GGUF model, and {model} is not one")
-        if (model / "genai_config.json").exists():
+        if os.path.exists(model / ONNX_CONFIG):  # noqa: PTH110  (Path's own raises if denied)
             return cls(files, "onnx", onnx.read_config(model))
         return cls(files, "safetensors", folder.read_config(model))
 

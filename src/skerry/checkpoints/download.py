@@ -18,7 +18,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import disable_progress_bars, tqdm
 
 from skerry.checkpoints import local
-from skerry.checkpoints.files import ModelFiles
+from skerry.checkpoints.files import ONNX_CONFIG, ModelFiles
 from skerry.checkpoints.folder import read_config
 from skerry.checkpoints.gguf import choice
 from skerry.checkpoints.gguf.decoder import check_architecture
@@ -100,7 +100,7 @@ def _download(wanted: _Wanted) -> ModelFiles:
         names = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
     if _means_gguf(wanted, names):
         return _download_gguf(wanted, folder, _gguf_files(wanted, names))
-    if any(name.rpartition("/")[2] == local.ONNX_CONFIG for name in names) and not (
+    if any(name.rpartition("/")[2] == ONNX_CONFIG for name in names) and not (
         _has_safetensors(names)
     ):
         raise ModelError(f"{repo} holds ONNX folders: download the one you want, and give its path")

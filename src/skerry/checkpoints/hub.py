@@ -4,7 +4,6 @@ import re
 
 from skerry.checkpoints import local
 from skerry.checkpoints.files import ModelFiles
-from skerry.errors import ModelError
 
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?::(?P<tag>[\w./+-]+))?", re.ASCII)
 
@@ -15,11 +14,12 @@ def find_model(model: str, mmproj: str | None = None) -> ModelFiles:
         return local.files_at(path, local.projector_at(mmproj))
     named = _HUB_ID.fullmatch(model)
     if model.lower().endswith(".gguf") and not (named and named["tag"]):
-        raise ModelError(f"there is no file {model!r}")
+        raise local.not_found(model, f"there is no file {model!r}")
     if named is None:
-        raise ModelError(
+        raise local.not_found(
+            model,
             f"there is no folder or file {model!r}: give a checkpoint's folder, a GGUF file, "
-            "or a Hub id such as owner/name or owner/name:Q4_K_M"
+            "or a Hub id such as owner/name or owner/name:Q4_K_M",
         )
     from skerry.checkpoints.download import files_of  # the Hub's client is slow to import
 

@@ -5,12 +5,10 @@ import os
 from pathlib import Path
 
 from skerry.checkpoints.families import BY_PROJECTOR_TYPE
-from skerry.checkpoints.files import ModelFiles
+from skerry.checkpoints.files import ONNX_CONFIG, ModelFiles
 from skerry.checkpoints.gguf import choice
 from skerry.checkpoints.gguf.header import is_gguf, read_gguf
 from skerry.errors import ModelError
-
-ONNX_CONFIG = "genai_config.json"
 
 _FILES_OF_A_FOLDER = (".safetensors", ".json", ".onnx", ".data")
 _MOST_FOLDERS = 500  # past this it is not one model's download, but a home folder or a disk
@@ -25,12 +23,23 @@ def existing(name: str) -> Path | None:
     return Path(path).absolute() if os.path.exists(path) else None  # noqa: PTH110
 
 
+def not_found(name: str, problem: str) -> ModelError:
+    """A path may be there, in a folder that is closed to this user, as Ollama's often is."""
+    try:
+        os.stat(os.path.expanduser(name))  # noqa: PTH111, PTH116
+    except PermissionError as error:
+        return ModelError(f"{name} can't be read: {error.strerror}")
+    except (OSError, ValueError):
+        pass
+    return ModelError(problem)
+
+
 def projector_at(name: str | None) -> Path | None:
     if name is None:
         return None
     path = existing(name)
     if path is None or path.is_dir():
-        raise ModelError(f"there is no projector file {name!r}")
+        raise not_found(name, f"there is no projector file {name!r}")
     return path
 
 

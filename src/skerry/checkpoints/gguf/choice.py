@@ -10,8 +10,10 @@ from skerry.errors import ModelError
 _USUAL_TAGS = ("Q4_K_M", "Q8_0")  # what llama.cpp takes when no tag is given
 _PROJECTOR_TAGS = ("f16", "fp16", "bf16", "f32", "fp32", "q8_0")  # best first
 _PROJECTOR = re.compile("mmproj|projector", re.IGNORECASE)
-# Calibration data, and draft models for speculation.
-_COMPANION = re.compile(r"imatrix[^-]*$|^(?:imatrix|mtp|dflash|eagle3|dspark)-", re.IGNORECASE)
+# Calibration data, and draft models for speculation. But m-Q4_K_M-imatrix.gguf is a model.
+_COMPANION = re.compile(
+    r"^(?!.*[-._][it]?q[1-8]_).*imatrix[^-]*$|^(?:imatrix|mtp|dflash|eagle3|dspark)-", re.IGNORECASE
+)
 _QUANTISATION = re.compile(
     r"(?<![a-z0-9])(?:[it]?q_?[1-8](?:_[a-z0-9]+)*|b?fp?(?:16|32))(?![a-z0-9])", re.IGNORECASE
 )
