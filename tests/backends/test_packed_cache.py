@@ -115,8 +115,10 @@ def test_a_model_larger_than_the_cache_keeps_its_start(monkeypatch):
     assert [tensor.reads for tensor in tensors] == [0, 0, 1, 1]
 
 
-def test_it_runs_without_a_cache_that_cannot_be_written(folder, caplog):
-    folder.write_text("in the way")
+@pytest.mark.parametrize("name", ["file", "x" * 300])
+def test_it_runs_without_a_cache_that_cannot_be_used(tmp_path, name, monkeypatch, caplog):
+    (tmp_path / "file").write_text("in the way")
+    monkeypatch.setenv("SKERRY_CACHE_DIR", str(tmp_path / name))
     ops, tensors = start(), [Counted(0), Counted(1)]
     for tensor in tensors:
         assert np.abs(held_values(ops, tensor) - tensor.floats()).mean() < 0.1

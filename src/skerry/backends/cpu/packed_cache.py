@@ -52,13 +52,15 @@ class PackedCache:
             return False
         path = self._path(key)
         self._in_use.add(path)
+        opened = False
         with suppress(OSError), path.open("rb") as file:
+            opened = True
             with suppress(OSError):  # a read-only cache is still of use
                 os.utime(path, (time.time(),) * 2)
             file.readinto(storage.data)
             if file.read(_CHECKSUM_BYTES + 1) == _checksum(storage):
                 return True
-        if path.exists():
+        if opened:
             storage[:] = 0
         return False
 
