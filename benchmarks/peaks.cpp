@@ -23,33 +23,35 @@
 
 namespace {
 
+// In assembly, since compilers put copies between the intrinsics.
 #if defined(__AVX512VNNI__)
 using Vector = __m512i;
-Vector dot(Vector sum, Vector a, Vector b) { return _mm512_dpbusd_epi32(sum, a, b); }
+void dot(Vector& sum, Vector x) { asm volatile("vpdpbusd %1, %1, %0" : "+v"(sum) : "v"(x)); }
+constexpr auto narrow_dot = dot;
 #elif defined(__AVXVNNI__)
 using Vector = __m256i;
-Vector dot(Vector sum, Vector a, Vector b) { return _mm256_dpbusd_avx_epi32(sum, a, b); }
+void dot(Vector& sum, Vector x) {
+  asm volatile("%{vex%} vpdpbusd %1, %1, %0" : "+x"(sum) : "x"(x));
+}
+constexpr auto narrow_dot = dot;
 #elif defined(__AVX2__)
-#define SUMS_IN_16_BITS
 using Vector = __m256i;
-Vector dot(Vector sum, Vector a, Vector b) {
-  return _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1)));
+void dot(Vector& sum, Vector x) {
+  Vector products;
+  asm volatile("vpmaddubsw %2, %2, %1; vpmaddwd %2, %1, %1; vpaddd %1, %0, %0"
+               : "+x"(sum), "=&x"(products)
+               : "x"(x));
+}
+// Products of 4-bit weights are small enough to be summed without widening.
+void narrow_dot(Vector& sum, Vector x) {
+  Vector products;
+  asm volatile("vpmaddubsw %2, %2, %1; vpaddw %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(x));
 }
 #else
 using Vector = int32x4_t;
-Vector dot(Vector sum, Vector a, Vector b) {
-  return vdotq_s32(sum, vreinterpretq_s8_s32(a), vreinterpretq_s8_s32(b));
-}
+void dot(Vector& sum, Vector x) { asm volatile("sdot %0.4s, %1.16b, %1.16b" : "+w"(sum) : "w"(x)); }
+constexpr auto narrow_dot = dot;
 #endif
-
-// Products of 4-bit weights are small enough to be summed without widening.
-Vector narrow_dot(Vector sum, Vector a, Vector b) {
-#ifdef SUMS_IN_16_BITS
-  return _mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b));
-#else
-  return dot(sum, a, b);
-#endif
-}
 
 constexpr int kSums = 12;  // enough to hide the instruction's latency
 constexpr long kRepeats = 1'500'000;
@@ -77,19 +79,14 @@ double seconds(int threads, Job job) {
   return std::chrono::duration<double>(*std::max_element(ends.begin(), ends.end()) - start).count();
 }
 
-template <Vector (*Dot)(Vector, Vector, Vector)>
+template <void (*Dot)(Vector&, Vector)>
 void multiply(int) {
-  Vector sums[kSums] = {}, a = {}, b = {};
-  asm volatile("" : REGISTER(b));
+  Vector sums[kSums] = {}, x = {};
+  asm volatile("" : REGISTER(x));
   for (long repeat = 0; repeat < kRepeats; ++repeat) {
 #pragma GCC unroll 12
-    for (Vector& sum : sums) {
-      asm volatile("" : REGISTER(a));  // or the product would be computed once
-      sum = Dot(sum, a, b);
-    }
+    for (int sum = 0; sum < kSums; ++sum) Dot(sums[sum], x);
   }
-#pragma GCC unroll 12
-  for (Vector& sum : sums) asm volatile("" : REGISTER(sum));
 }
 
 double operations(int threads, void (*job)(int)) {

@@ -63,6 +63,7 @@ def _race(race: Race) -> Iterator[str]:
             ]
         )
     yield f"### Against llama.cpp, {race.isa}"
+    yield _rounds(heat.seconds for heat in race.heats.values())
     memory = ["Skerry, MB", "llama.cpp, MB"]
     yield _table(["Workload", "Skerry", "llama.cpp", "Ratio", "Target", *memory, "Flags"], speeds)
     shares = ["Skerry's share", "llama.cpp's"]
@@ -80,6 +81,7 @@ def _libraries(results: Results) -> Iterator[str]:
             row += [_figures(workload, duel.theirs), f"{duel.ratio:.2f}x"]
         rows.append(row)
     yield "### Against libraries"
+    yield _rounds(duel for duels in results.libraries.values() for duel in duels.values())
     yield _table(["Workload", "Skerry", *(x for name in names for x in (name, "Ratio"))], rows)
 
 
@@ -161,6 +163,10 @@ def _steps(results: Results) -> Iterator[str]:
         ["Milliseconds", *(workload.name for workload in workloads)],
         ([part, *(f"{each * 1000:.2f}" for each in seconds)] for part, seconds in rows.items()),
     )
+
+
+def _rounds(duels: Iterable[Duel]) -> str:
+    return f"Rounds: {' or '.join(map(str, sorted({len(duel.ours) for duel in duels})))}."
 
 
 def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
