@@ -18,6 +18,7 @@ nanobind_add_module(_kernels NOMINSIZE
   csrc/matmul.cpp
   csrc/module.cpp
   csrc/pool.cpp
+  csrc/recording.cpp
   csrc/sampling.cpp
   csrc/isa/portable.cpp)
 target_include_directories(_kernels PRIVATE csrc)
@@ -32,8 +33,14 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(_kernels PRIVATE "LINKER:-z,stack-size=1048576")
 endif()
 
-# Only these two files get wider instructions, so the module loads on any x86-64 processor.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+# The compiler is asked for its target: each system has its own names for these, and some run
+# 32-bit programs on a 64-bit kernel.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" targets_x86)
+check_cxx_symbol_exists(__AARCH64EL__ "" targets_arm)
+
+# Only the files under isa/ get wider instructions, so the module loads on any processor.
+if(targets_x86)
   target_sources(_kernels PRIVATE csrc/isa/avx2.cpp csrc/isa/avx512.cpp)
   target_compile_definitions(_kernels PRIVATE SKERRY_X86)
   set(avx2 -mavx2 -mfma -mf16c)
@@ -42,6 +49,22 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND avx512 -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   set_source_files_properties(csrc/isa/avx2.cpp PROPERTIES COMPILE_OPTIONS "${avx2}")
   set_source_files_properties(csrc/isa/avx512.cpp PROPERTIES COMPILE_OPTIONS "${avx512}")
+
+  # This one needs GCC 11 or Clang 12.
+  include(CheckCXXCompilerFlag)
+  check_cxx_compiler_flag(-mavxvnni knows_avx_vnni)
+  if(knows_avx_vnni)
+    target_sources(_kernels PRIVATE csrc/isa/avxvnni.cpp)
+    target_compile_definitions(_kernels PRIVATE SKERRY_AVX_VNNI)
+    set(avxvnni ${avx2} -mavxvnni)
+    set_source_files_properties(csrc/isa/avxvnni.cpp PROPERTIES COMPILE_OPTIONS "${avxvnni}")
+  endif()
+elseif(targets_arm)
+  target_sources(_kernels PRIVATE csrc/isa/neon.cpp)
+  target_compile_definitions(_kernels PRIVATE SKERRY_ARM)
+  # GCC's first scheduling pass moves a block's loads to its start, and then spills the tile.
+  set(neon -march=armv8.2-a+dotprod $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+  set_source_files_properties(csrc/isa/neon.cpp PROPERTIES COMPILE_OPTIONS "${neon}")
 endif()
 
 install(TARGETS _kernels LIBRARY DESTINATION skerry/backends/cpu)

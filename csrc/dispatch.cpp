@@ -1,6 +1,45 @@
 #include "dispatch.h"
 
+#if defined(SKERRY_AVX_VNNI)
+#include <cpuid.h>
+#elif defined(SKERRY_ARM) && defined(__linux__)
+#include <sys/auxv.h>
+#elif defined(SKERRY_ARM) && defined(__APPLE__)
+#include <sys/sysctl.h>
+#elif defined(SKERRY_ARM) && defined(_WIN32)
+#include <windows.h>
+#endif
+
 namespace skerry {
+namespace {
+
+#ifdef SKERRY_AVX_VNNI
+// Not every compiler's __builtin_cpu_supports knows it. It is in subleaf 1 of leaf 7, and subleaf 0
+// says how many there are.
+bool has_avx_vnni() {
+  unsigned eax, ebx, ecx, edx;
+  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && eax >= 1 &&
+         __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI);
+}
+#endif
+
+#ifdef SKERRY_ARM
+bool has_dot_product() {
+#if defined(__linux__)
+  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#elif defined(__APPLE__)
+  int present = 0;
+  size_t size = sizeof present;
+  return sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, nullptr, 0) == 0 && present;
+#elif defined(_WIN32)
+  return IsProcessorFeaturePresent(43);  // PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE, in newer headers
+#else
+  return false;
+#endif
+}
+#endif
+
+}  // namespace
 
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> supported;
@@ -12,7 +51,13 @@ std::vector<const Kernels*> supported_kernels() {
       __builtin_cpu_supports("avx512vnni")) {
     supported.push_back(&kAvx512Kernels);
   }
+#ifdef SKERRY_AVX_VNNI
+  if (avx2 && has_avx_vnni()) supported.push_back(&kAvxVnniKernels);
+#endif
   if (avx2) supported.push_back(&kAvx2Kernels);
+#endif
+#ifdef SKERRY_ARM
+  if (has_dot_product()) supported.push_back(&kNeonKernels);
 #endif
   supported.push_back(&kPortableKernels);
   return supported;
