@@ -17,7 +17,8 @@ constexpr Index kPageSlots = 32;  // positions in a page of keys and values
 constexpr Index kKeyBlock = 256;  // keys are split at multiples of this, and nowhere else
 constexpr Index kQueryRun = 48;   // the most queries that go over a block of keys together
 constexpr Index kSlabRows = 96;   // the most rows that go over a slab of narrow weights together
-constexpr Index kSlabPanels = 4;
+constexpr Index kSlabPanels = 4;  // that share a stretch of those rows, if they are not few
+constexpr Index kFewRows = 18;
 constexpr Index kMaxHeadSize = 512;
 constexpr Index kHeadAlign = 16;
 

@@ -142,7 +142,7 @@ void Matrix::multiply(Context& context, Rows out, Rows x, const Norm* norm, Acti
 Matrix::Tasks Matrix::tasks(const Pool& pool, Index rows) const {
   const Index tile = tile_rows(kernels_, packed_.format);
   const Index cached_rows = kTaskRowBytes / prepared_row_bytes(packed_.format, packed_.inputs);
-  const bool by_slabs = is_narrow(packed_.format) && rows > 2 * tile;
+  const bool by_slabs = is_narrow(packed_.format) && rows > kFewRows;
   const Index most_rows = by_slabs ? kSlabRows : std::max(cached_rows, 8 * tile);
   const Index task_rows = round_up(divide_up(rows, divide_up(rows, most_rows)), tile);
   const Index row_groups = divide_up(rows, task_rows);

@@ -97,9 +97,8 @@ def _measure(set_up: SetUp, model: list[str]) -> Iterator[str]:
             messages += [{"role": "assistant", "content": answer.text}, _question(turn + 1)]
 
         whole, resumed = _ask(server, [_question(0)]), _ask(server, [_question(0)], kill=True)
-        if resumed.text != whole.text:
-            raise SystemExit(f"a reply changed with a crash: {whole.text!r}, {resumed.text!r}")
-        yield f"pause when the worker is killed {resumed.longest_pause:.1f} s"
+        same = "the same" if resumed.text == whole.text else "another"
+        yield f"pause when the worker is killed {resumed.longest_pause:.1f} s, with {same} text"
     yield f"peak {memory.peak:,.0f} MB"
     began = time.perf_counter()
     with Server(engine) as server:

@@ -1,4 +1,7 @@
 // The vector layer in plain C++. It is also the statement of what each operation means.
+
+// Unrolled over plain loops, a page of attention takes minutes to compile.
+#define SKERRY_UNROLL_PAGE _Pragma("GCC unroll 1")
 #include "loops/prelude.h"
 
 namespace skerry {

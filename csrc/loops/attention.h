@@ -202,7 +202,7 @@ struct BlockWork {
       clear(sums);
       do {
         const Word* values = pages[page].values + 2 * column;
-        SKERRY_UNROLL
+        SKERRY_UNROLL_PAGE
         for (Index slot = 0; slot < kPageSlots; slot += 2, values += 2 * padded_size) {
           add_products(sums, weights, page * kPageSlots + slot, values);
         }

@@ -15,16 +15,26 @@ constexpr Index kCacheLine = 64;
 struct Lookahead {
   static constexpr Index kStreams = 4;
 
-  const uint8_t* panel;
+  const uint8_t* start;
   Index stream_bytes;
   Index lines_per_block;
-  Index line;
+  Index line = 0;
+
+  // Over so many blocks' worth of work.
+  Lookahead(const uint8_t* start, Index bytes, Index blocks)
+      : start(start),
+        stream_bytes(bytes / kStreams),
+        lines_per_block((bytes + blocks * kCacheLine - 1) / (blocks * kCacheLine)) {}
 
   SKERRY_INLINE void fetch() {
     for (const Index end = line + lines_per_block; line < end; ++line) {
-      prefetch(panel + size_t(line) % kStreams * stream_bytes +
+      prefetch(start + size_t(line) % kStreams * stream_bytes +
                size_t(line) / kStreams * kCacheLine);
     }
+  }
+
+  void stop_at_end() {
+    if (line * kCacheLine >= kStreams * stream_bytes) lines_per_block = 0;
   }
 };
 
@@ -161,12 +171,10 @@ void multiply_tiles(const Matmul& job, const MatmulTask& task) {
   const Index blocks = job.matrix.blocks, panel_bytes = job.matrix.panel_bytes;
   const Index tiles = (end_row - first_row + Tile::kRows - 1) / Tile::kRows;
   const Index columns = job.matrix.gated ? kLanes : kPanel;
-  const Index lines = (panel_bytes + kCacheLine - 1) / kCacheLine;
-  const Index share = (lines + blocks * tiles - 1) / (blocks * tiles);
   for (Index panel = task.first_panel; panel < task.end_panel; ++panel) {
     const uint8_t* weights = job.matrix.data + panel * panel_bytes;
     const uint8_t* next = panel + 1 < task.end_panel ? weights + panel_bytes : task.after;
-    Lookahead ahead = {next, panel_bytes / Lookahead::kStreams, share, 0};
+    Lookahead ahead(next, panel_bytes, blocks * tiles);
     for (Index row = first_row; row < end_row; row += Tile::kRows) {
       const auto* rows = prepared_row<typename Tile::Block, Tile::kRows>(job, row);
       with_rows<Tile::kTallest>(end_row - row, [&]<int Height>() {
@@ -179,7 +187,7 @@ void multiply_tiles(const Matmul& job, const MatmulTask& task) {
         Tile::template run<Height>(sums, rows, weights, blocks, ahead);
         finish(job, sums, row, Height, panel);
       });
-      if (ahead.line >= lines) ahead.lines_per_block = 0;
+      ahead.stop_at_end();
     }
   }
 }

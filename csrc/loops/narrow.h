@@ -118,17 +118,18 @@ struct Slab {
   Factors factors[kSlabBlocks];
 };
 
-template <class Type>
-SKERRY_TILE void expand(Slab& slab, const uint8_t* units, Index blocks) {
+// Calls each_block() on the way, so that fetching need not stop.
+template <class Type, class Callback>
+SKERRY_TILE void expand(Slab& slab, const uint8_t* units, Index blocks, Callback each_block) {
   for (Index first = 0; first < blocks; first += kUnitBlocks<Type>, units += kUnitBytes<Type>) {
-    for (Index v = 0; v < 2; ++v) {
-      Type::factors({units, v}, slab.factors + first);
-      for (int block = 0; block < kUnitBlocks<Type>; ++block) {
-        SKERRY_UNROLL
-        for (int group = 0; group < kBlock / 4; ++group) {
-          store_ints(slab.weights[first + block][group] + v * kLanes * 4,
-                     Type::weights({units, v}, block, group));
-        }
+    Type::factors({units, 0}, slab.factors + first);
+    Type::factors({units, 1}, slab.factors + first);
+    for (int block = 0; block < kUnitBlocks<Type>; ++block) {
+      each_block();
+      SKERRY_UNROLL
+      for (int i = 0; i < 2 * kBlock / 4; ++i) {
+        store_ints(slab.weights[first + block][i / 2] + i % 2 * kLanes * 4,
+                   Type::weights({units, i % 2}, block, i / 2));
       }
     }
   }
@@ -139,7 +140,7 @@ void unpack_narrow(const PackedRow& packed, float* row, Index inputs) {
   Slab slab;
   const Index lane = packed.lane;
   for (Index first = 0; first < inputs / kBlock; first += kUnitBlocks<Type>) {
-    expand<Type>(slab, packed.panel + first / kUnitBlocks<Type> * kUnitBytes<Type>, 1);
+    expand<Type>(slab, packed.panel + first / kUnitBlocks<Type> * kUnitBytes<Type>, 1, [] {});
     for (Index i = 0; i < kUnitBlocks<Type> * kBlock; ++i) {
       const Index block = i / kBlock, input = i % kBlock;
       const Factors& factors = slab.factors[block];

@@ -120,28 +120,29 @@ void multiply_slabs(const Matmul& job, const MatmulTask& task) {
   const Index panels = task.end_panel - first_panel;
   constexpr int kRows = kQuantizedTileRows;
   constexpr Index kSlabBytes = kSlabBlocks / kUnitBlocks<Type> * kUnitBytes<Type>;
-  constexpr Index kLines = kSlabBytes / kCacheLine;
   const Index blocks = job.matrix.blocks, panel_bytes = job.matrix.panel_bytes;
-  const Index height = task.end_row - first_row, steps = (height + kRows - 1) / kRows * kSlabBlocks;
+  const Index height = task.end_row - first_row, passes = 1 + (height + kRows - 1) / kRows;
   const uint8_t* weights = job.matrix.data + first_panel * panel_bytes;
   Slab slab;
   alignas(64) float sums[kSlabPanels][kSlabRows][kPanel];
   for (Index p = 0; p < panels; ++p) memset(sums[p], 0, height * sizeof sums[p][0]);
+  // A lone panel has few rows, and waits on memory, which serves long runs best.
+  Lookahead ahead(task.after, panel_bytes, passes * blocks);
 
   for (Index first = 0; first < blocks; first += kSlabBlocks) {
     const Index count = lesser(kSlabBlocks, blocks - first);
     const Index offset = first / kSlabBlocks * kSlabBytes;
     const uint8_t* next_round = first + count < blocks ? weights + offset + kSlabBytes : task.after;
     for (Index p = 0; p < panels; ++p) {
-      expand<Type>(slab, weights + p * panel_bytes + offset, count);
       const uint8_t* next = p + 1 < panels ? weights + (p + 1) * panel_bytes + offset : next_round;
-      Lookahead ahead = {next, kSlabBytes / Lookahead::kStreams, (kLines + steps - 1) / steps, 0};
+      if (panels > 1) ahead = Lookahead(next, kSlabBytes, passes * count);
+      expand<Type>(slab, weights + p * panel_bytes + offset, count, [&] { ahead.fetch(); });
       for (Index row = 0; row < height; row += kRows) {
         const auto* rows = prepared_row<NarrowBlock, kRows>(job, first_row + row) + first * kRows;
         with_rows<kRows>(height - row, [&]<int Height>() {
           slab_tile<Type, Height>(sums[p] + row, rows, slab, count, ahead);
         });
-        if (ahead.line >= kLines) ahead.lines_per_block = 0;
+        ahead.stop_at_end();
       }
     }
   }
@@ -153,8 +154,9 @@ void multiply_narrow(const Matmul& job, const MatmulTask& task) {
   if (task.end_row - task.first_row <= NarrowTile<Type>::kTallest) {
     return multiply_tiles<NarrowTile<Type>>(job, task);
   }
-  for (Index panel = task.first_panel; panel < task.end_panel; panel += kSlabPanels) {
-    const Index end = lesser(panel + kSlabPanels, task.end_panel);
+  const Index together = task.end_row - task.first_row > kFewRows ? kSlabPanels : 1;
+  for (Index panel = task.first_panel; panel < task.end_panel; panel += together) {
+    const Index end = lesser(panel + together, task.end_panel);
     const uint8_t* after =
         end < task.end_panel ? job.matrix.data + end * job.matrix.panel_bytes : task.after;
     for (Index row = task.first_row; row < task.end_row; row += kSlabRows) {

@@ -13,6 +13,9 @@
 #define SKERRY_TILE __attribute__((noinline))
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
 #define SKERRY_UNROLL _Pragma("GCC unroll 32")
+#ifndef SKERRY_UNROLL_PAGE
+#define SKERRY_UNROLL_PAGE SKERRY_UNROLL
+#endif
 
 namespace skerry {
 namespace {

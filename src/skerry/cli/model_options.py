@@ -49,8 +49,8 @@ def count_or(default: int) -> Callable[[str], int | None]:
     def parse(text: str) -> int | None:
         if text.strip() == str(default):
             return None
-        if not text.strip().isdecimal() or int(text) < 1:
-            raise typer.BadParameter(f"{text!r} is not a count from 1 up, or {default}")
+        if not text.strip().isdecimal() or not 1 <= float(text) < 2**31:
+            raise typer.BadParameter(f"{text!r} is not a count from 1 to 2**31 - 1, or {default}")
         return int(text)
 
     return parse

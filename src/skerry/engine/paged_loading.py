@@ -29,6 +29,7 @@ _STEP = Limits(
     shared_step_tokens=128,
     step_encoder_cost=0,  # so one tile a step
 )
+_MOST_SEQUENCES = 64  # the front sends the worker about this many at a time
 _DRAFT_ROWS = 16
 _LOWER: Quantize = "q4_k"
 
@@ -42,7 +43,7 @@ class PagedLoader:
         drafts = options.speculate and options.device != "torch:cpu" and chosen_isa() != "portable"
         self._step = replace(
             _STEP,
-            sequences=options.parallel or _STEP.sequences,
+            sequences=min(options.parallel or _STEP.sequences, _MOST_SEQUENCES),
             draft_rows=_DRAFT_ROWS if drafts else 0,
         )
 
