@@ -13,6 +13,18 @@ Index head_bytes(Index head_size, bool in_bytes) {
   return kPageSlots * Index(words * (in_bytes ? 1 : 2) + 3 * sizeof(float));
 }
 
+// The block that a thread will probably start on after this task's. first_of(task) gives a task's
+// first block, which is fetched here unless the thread's last task has done so.
+template <class FirstOf>
+KeyBlock look_ahead(Context& context, const Attention& job, Index tasks, Index task, Index thread,
+                    FirstOf first_of) {
+  if (!job.decoding) return {};
+  const Index first = context.pool.run_start(tasks, thread);
+  const Index end = context.pool.run_start(tasks, thread + 1);
+  if (task <= first || task >= end) context.kernels.fetch_block(job, first_of(task));
+  return task >= first && task + 1 < end ? first_of(task + 1) : KeyBlock{};
+}
+
 }  // namespace
 
 Index layer_page_bytes(Index kv_heads, Index head_size, bool in_bytes) {
@@ -74,7 +86,8 @@ std::vector<QueryRun> Batch::query_runs(const Attention& job) const {
                         .first = first,
                         .count = count,
                         .first_block = std::max<Index>(*least - job.window, 0) / kKeyBlock,
-                        .end_block = divide_up(*most, kKeyBlock)});
+                        .end_block = divide_up(*most, kKeyBlock),
+                        .end_page = divide_up(*most, kPageSlots)});
       }
     }
   }
@@ -98,7 +111,7 @@ void Batch::write_own(Context& context, const Attention& job, const QueryRun& ru
 
 // Returns false, with nothing done, if the blocks' partial results would take too much memory.
 bool Batch::attend_by_blocks(Context& context, const Attention& job,
-                             const std::vector<QueryRun>& runs, bool writing) const {
+                             const std::vector<QueryRun>& runs) const {
   struct Task {
     const QueryRun* run;
     Index block;
@@ -114,10 +127,12 @@ bool Batch::attend_by_blocks(Context& context, const Attention& job,
   }
   if (floats * Index(sizeof(float)) > kAttentionScratchBytes) return false;
   float* partials = context.shared.get<float>(floats);
-  context.pool.run(std::ssize(tasks), [&](Index index, Index) {
+  const auto keys_of = [&](Index index) { return KeyBlock{tasks[index].run, tasks[index].block}; };
+  context.pool.run(std::ssize(tasks), [&](Index index, Index thread) {
     const Task& task = tasks[index];
-    if (writing) write_own(context, job, *task.run, task.block, task.block + 1);
-    context.kernels.attend_block(job, *task.run, task.block, partials + task.offset);
+    const KeyBlock next = look_ahead(context, job, std::ssize(tasks), index, thread, keys_of);
+    if (job.decoding) write_own(context, job, *task.run, task.block, task.block + 1);
+    context.kernels.attend_block(job, keys_of(index), next, partials + task.offset);
   });
   for (const Task& task : tasks) {
     if (task.block == task.run->first_block) {
@@ -139,32 +154,34 @@ void Batch::attend(Context& context, Rows out, Rows qkv, const PagedLayer& cache
   require(pages_needed_ <= cache.pages, "page outside the cache");
   require(window > 0, "empty window");
   const float* rotation = rotation_.empty() ? nullptr : rotation_.data();
-  const Attention job = {layer, qkv, out, rotation, visible_.data(), window};
-
-  // In decoding, one run has all of a sequence's queries for a KV head, and writes its keys too.
-  const std::vector<QueryRun> runs = query_runs(job);
-  const auto rows_of = [&](Index s) { return first_rows_[s + 1] - first_rows_[s]; };
-  bool writing = true;
+  bool decoding = true;
   for (Index s = 0; s + 1 < std::ssize(first_rows_); ++s) {
-    writing &= rows_of(s) * (layer.heads / layer.kv_heads) <= kQueryRun;
+    decoding &= (first_rows_[s + 1] - first_rows_[s]) * (layer.heads / layer.kv_heads) <= kQueryRun;
   }
-  // Neighbouring slots share cache lines, so a task writes a page's worth.
-  context.pool.run(writing ? 0 : divide_up(rows, kPageSlots) * layer.kv_heads,
-                   [&](Index task, Index) {
-                     const Index first = task / layer.kv_heads * kPageSlots;
-                     for (Index row = first; row < std::min(rows, first + kPageSlots); ++row) {
-                       write_row(context, job, row, task % layer.kv_heads);
-                     }
-                   });
+  const Attention job = {layer, qkv, out, rotation, visible_.data(), window, decoding};
 
+  // In decoding, each run writes its own keys. Otherwise a task writes a page's worth, since
+  // neighbouring slots share cache lines.
+  const Index writes = decoding ? 0 : divide_up(rows, kPageSlots) * layer.kv_heads;
+  context.pool.run(writes, [&](Index task, Index) {
+    const Index first = task / layer.kv_heads * kPageSlots;
+    for (Index row = first; row < std::min(rows, first + kPageSlots); ++row) {
+      write_row(context, job, row, task % layer.kv_heads);
+    }
+  });
+
+  std::vector<QueryRun> runs = query_runs(job);
   const Index threads = context.pool.threads();
   const bool few_runs = threads > 1 && std::ssize(runs) < kRunsPerThread * threads;
-  if (few_runs && attend_by_blocks(context, job, runs, writing)) return;
+  if (few_runs && attend_by_blocks(context, job, runs)) return;
   // Later rows see more keys. Taking them first leaves the short tasks for the end.
-  context.pool.run(std::ssize(runs), [&](Index task, Index) {
-    const QueryRun& run = runs[runs.size() - 1 - task];
-    if (writing) write_own(context, job, run, run.first_block, run.end_block);
-    context.kernels.attend(job, run);
+  std::ranges::reverse(runs);
+  const auto keys_of = [&](Index task) { return KeyBlock{&runs[task], runs[task].first_block}; };
+  context.pool.run(std::ssize(runs), [&](Index task, Index thread) {
+    const QueryRun& run = runs[task];
+    const KeyBlock next = look_ahead(context, job, std::ssize(runs), task, thread, keys_of);
+    if (decoding) write_own(context, job, run, run.first_block, run.end_block);
+    context.kernels.attend(job, run, next);
   });
 }
 

@@ -42,8 +42,8 @@ class Batch {
   void write_row(Context& context, const Attention& job, Index row, Index kv_head) const;
   void write_own(Context& context, const Attention& job, const QueryRun& run, Index first_block,
                  Index end_block) const;
-  bool attend_by_blocks(Context& context, const Attention& job, const std::vector<QueryRun>& runs,
-                        bool writing) const;
+  bool attend_by_blocks(Context& context, const Attention& job,
+                        const std::vector<QueryRun>& runs) const;
 
   std::vector<int32_t> first_rows_;
   std::vector<int32_t> page_tables_;

@@ -117,6 +117,7 @@ struct Attention {
   const float* rotation;   // each row's cosines and sines, or null
   const int32_t* visible;  // each row attends to the slots below this
   Index window;            // and to no more than this many
+  bool decoding;           // each run has all of its sequence's queries for a KV head
 };
 
 // Queries of one sequence that share a KV head. They are numbered by row, then by head.
@@ -127,6 +128,13 @@ struct QueryRun {
   Index count;
   Index first_block;
   Index end_block;
+  Index end_page;
+};
+
+// One of a run's blocks of keys, or with no run, none.
+struct KeyBlock {
+  const QueryRun* run;
+  Index block;
 };
 
 struct Kernels {
@@ -145,10 +153,13 @@ struct Kernels {
   void (*multiply)(const Matmul& job, const MatmulTask& task);
 
   void (*write_cache)(const Attention& job, Index row, Index kv_head, Index page, Index slot);
-  void (*attend)(const Attention& job, const QueryRun& run);
+  // Decoding waits on memory. So it fetches its first block at once, and each of the others, up to
+  // the thread's `next` one, while it works on the one before.
+  void (*fetch_block)(const Attention& job, KeyBlock keys);
+  void (*attend)(const Attention& job, const QueryRun& run, KeyBlock next);
   // The same in two steps, so that threads can share a run's keys. A block's partial result takes
   // padded_size + kHeadAlign floats a query.
-  void (*attend_block)(const Attention& job, const QueryRun& run, Index block, float* partial);
+  void (*attend_block)(const Attention& job, KeyBlock keys, KeyBlock next, float* partial);
   void (*merge_blocks)(const Attention& job, const QueryRun& run, const float* partials);
 
   float (*largest)(const float* values, Index count);

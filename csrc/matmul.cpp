@@ -10,6 +10,8 @@ constexpr Index kTaskRowBytes = 192 * 1024;
 // Enough tasks to even out the threads, but none so small that claiming it counts.
 constexpr Index kTasksPerThread = 32;
 constexpr Index kLeastTaskWeightBytes = 16 * 1024;
+// Half of a small second-level cache.
+constexpr Index kIdleFetchBytes = 256 * 1024;
 
 const Unit& unit_of(Format format) { return kUnits[int(format)]; }
 bool is_float(Format format) { return unit_of(format).scales == 0; }
@@ -126,14 +128,21 @@ void Matrix::multiply(Context& context, Rows out, Rows x, const Norm* norm, Acti
     kernels_.prepare_row(job, row, norm ? normed : values);
   });
 
-  const Pool& pool = context.pool;
+  Pool& pool = context.pool;
   const Tasks mine = tasks(pool, x.count), theirs = next ? next->tasks(pool, x.count) : Tasks{};
-  context.pool.run(mine.count, [&](Index task, Index thread) {
+  pool.run(mine.count, [&](Index task, Index thread) {
     const Index row = task / mine.panel_groups * mine.rows;
     const Index panel = task % mine.panel_groups * mine.panels;
-    const bool last = next && task + 1 >= pool.run_start(mine.count, thread + 1);
-    const uint8_t* after = last ? next->weights(theirs, pool.run_start(theirs.count, thread))
-                                : weights(mine, task + 1);
+    const Index own_first = pool.run_start(mine.count, thread);
+    const Index own_last = pool.run_start(mine.count, thread + 1) - 1;
+    const uint8_t* after = weights(mine, task + 1);
+    if (task < own_first || task > own_last) {
+      after = weights(mine, std::max<Index>(task - 1, 0));
+    } else if (next && task == own_last) {
+      after = next->weights(theirs, pool.run_start(theirs.count, thread));
+      const Index share = next->packed_.panels * next->packed_.panel_bytes / pool.threads();
+      pool.fetch_when_idle(thread, after, std::min(share, kIdleFetchBytes));
+    }
     kernels_.multiply(job, {row, std::min(row + mine.rows, x.count), panel,
                             std::min(panel + mine.panels, packed_.panels), after});
   });

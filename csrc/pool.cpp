@@ -16,21 +16,27 @@ void relax() {
 #endif
 }
 
+}  // namespace
+
+bool Pool::Wanted::fetch_some() {
+  if (next >= end) return false;
+  for (int line = 0; line < 8; ++line, next += 64) __builtin_prefetch(next, 0, 2);
+  return true;
+}
+
 // Whether the condition came true within the spin time.
 template <class Condition>
-bool spin_until(Condition condition) {
+bool Pool::spin_until(Index thread, Condition condition) {
   if (condition()) return true;
   const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
   do {
     for (int i = 0; i < 32; ++i) {
       if (condition()) return true;
-      relax();
+      if (!runs_[thread].wanted.fetch_some()) relax();
     }
   } while (std::chrono::steady_clock::now() < deadline);
   return false;
 }
-
-}  // namespace
 
 Pool::Pool(Index threads) : runs_(threads > 1 ? threads : 1) {
   try {
@@ -66,7 +72,8 @@ void Pool::share(Job job) {
   job_ = job;
   unfinished_.store(job.tasks, std::memory_order_relaxed);
   for (Index thread = threads() - 1; thread >= 0; --thread) {
-    runs_[thread].unclaimed = run_start(thread + 1) - run_start(thread);
+    runs_[thread].unclaimed =
+        Tasks{int32_t(run_start(job.tasks, thread)), int32_t(run_start(job.tasks, thread + 1))};
   }
   if (sleepers_ > 0) {
     // A sleeper holds the lock from its last look at the counter until it waits.
@@ -76,7 +83,7 @@ void Pool::share(Job job) {
   }
   take_tasks(0);
   const auto finished = [this] { return unfinished_.load(std::memory_order_acquire) == 0; };
-  if (spin_until(finished)) return;
+  if (spin_until(0, finished)) return;
   while (!finished()) std::this_thread::yield();
 }
 
@@ -84,10 +91,12 @@ void Pool::take_tasks(Index thread) {
   Index finished = 0;
   for (Index step = 0; step < threads(); ++step) {
     const Index owner = (thread + step) % threads();
-    std::atomic<Index>& unclaimed = runs_[owner].unclaimed;
-    for (Index left; (left = unclaimed.load(std::memory_order_relaxed)) > 0;) {
-      if (unclaimed.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) {
-        job_.call(job_.body, run_start(owner + 1) - left, thread);
+    std::atomic<Tasks>& unclaimed = runs_[owner].unclaimed;
+    for (Tasks left; left = unclaimed.load(std::memory_order_relaxed), left.first < left.end;) {
+      const bool own = owner == thread;
+      const Tasks rest = {left.first + own, left.end - !own};
+      if (unclaimed.compare_exchange_weak(left, rest, std::memory_order_acquire)) {
+        job_.call(job_.body, own ? left.first : rest.end, thread);
         runs_[thread].count_task();
         ++finished;
       }
@@ -97,8 +106,11 @@ void Pool::take_tasks(Index thread) {
 }
 
 bool Pool::wait_for_tasks(Index thread) {
-  const auto has_tasks = [&] { return runs_[thread].unclaimed > 0; };
-  if (spin_until(has_tasks)) return true;
+  const auto has_tasks = [&] {
+    const Tasks left = runs_[thread].unclaimed;
+    return left.first < left.end;
+  };
+  if (spin_until(thread, has_tasks)) return true;
   std::unique_lock lock(mutex_);
   ++sleepers_;
   wake_.wait(lock, [&] { return stopping_ || has_tasks(); });

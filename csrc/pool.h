@@ -12,7 +12,8 @@
 namespace skerry {
 
 // Each thread starts on its own run of tasks, so that it reads memory in one stream and finds its
-// rows of the last operation in its own cache. When that is done, it takes from the others' runs.
+// rows of the last operation in its own cache. When that is done, it takes from the ends of the
+// others' runs.
 //
 // The caller works too, and waits for tasks, never for threads: one that has lost its core to the
 // front process holds nothing up unless it is in the middle of a task. One caller at a time.
@@ -29,6 +30,11 @@ class Pool {
   // The first of so many tasks that a thread takes.
   Index run_start(Index tasks, Index thread) const {
     return (tasks * thread + threads() - 1) / threads();
+  }
+
+  // For a task to say what its thread should fetch into its cache whenever it has to wait.
+  void fetch_when_idle(Index thread, const uint8_t* start, Index bytes) {
+    runs_[thread].wanted = {start, start + bytes};
   }
 
   // Calls body(task, thread) once for each task. The body must not throw.
@@ -54,18 +60,32 @@ class Pool {
     void (*call)(const void* body, Index task, Index thread);
   };
 
+  struct alignas(8) Tasks {
+    int32_t first;
+    int32_t end;
+  };
+
+  struct Wanted {
+    const uint8_t* next;
+    const uint8_t* end;
+
+    bool fetch_some();
+  };
+
   // A thread reads the job only after it has claimed a task, and until that is done the job can't
   // end.
   struct alignas(64) Run {
-    std::atomic<Index> unclaimed{0};
+    std::atomic<Tasks> unclaimed{};
     std::atomic<Index> finished{0};  // by this run's thread, which alone writes it
+    alignas(64) Wanted wanted{};     // likewise
 
     void count_task() {
       finished.store(finished.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
     }
   };
 
-  Index run_start(Index thread) const { return run_start(job_.tasks, thread); }
+  template <class Condition>
+  bool spin_until(Index thread, Condition condition);
   void share(Job job);
   void take_tasks(Index thread);
   bool wait_for_tasks(Index thread);

@@ -104,6 +104,38 @@ SKERRY_INLINE void clear(Ints (&sums)[Height][Width]) {
   }
 }
 
+// Fetches a block's pages side by side, since memory serves several streams better than one.
+struct PageFetcher {
+  const uint8_t* heads[kBlockPages];
+  Index count = 0;
+  Index offset = 0;
+  Index end = 0;
+  Index share = 0;
+
+  // To be done in so many calls of `fetch`.
+  void aim(const CacheLayer& cache, KeyBlock keys, Index calls) {
+    if (!keys.run) return;
+    const Index first = keys.block * kBlockPages;
+    for (; count < lesser(kBlockPages, keys.run->end_page - first); ++count) {
+      heads[count] = head_start(cache, keys.run->pages[first + count], keys.run->kv_head);
+    }
+    end = cache.head_bytes;
+    share = end / calls + 1;
+  }
+
+  SKERRY_INLINE void fetch() {
+    for (const Index stop = lesser(offset + share, end); offset < stop; offset += kCacheLine) {
+      for (Index page = 0; page < count; ++page) prefetch(heads[page] + offset);
+    }
+  }
+};
+
+void fetch_block(const Attention& job, KeyBlock keys) {
+  PageFetcher fetcher;
+  fetcher.aim(job.cache, keys, 1);
+  fetcher.fetch();
+}
+
 // One tile of queries on one block of keys.
 template <class Word>
 struct BlockWork {
@@ -111,7 +143,8 @@ struct BlockWork {
   // apply to the values' integers as they are.
   alignas(64) float scores[kQueryTile][kKeyBlock];
   alignas(64) int16_t weights[kQueryTile][kKeyBlock + kRowPadding];
-  PageHead<Word> pages[kBlockPages + 1];  // and the one that is read after them
+  PageHead<Word> pages[kBlockPages];
+  PageFetcher ahead;
   Index first_page;
   Index end_page;
 
@@ -119,26 +152,13 @@ struct BlockWork {
   SKERRY_TILE void score(const QueryTile& queries, Index head_size) {
     for (Index page = first_page; page < end_page; ++page) {
       const PageHead<Word>& head = pages[page];
-      const PageHead<Word>& next = pages[page + 1];
-      if constexpr (Height < kQueryTile) {
-        for (Index i = 0; i < 3 * kPageSlots; i += 16) prefetch(next.scales->key + i);
-      }
+      ahead.fetch();
       for (Index slot = 0; slot < kPageSlots; slot += 2 * kLanes) {
         Ints dots[Height][2];
         clear(dots);
         Index i = 0;
         do {
-          const Index at = i * kPageSlots + 2 * slot;
-          add_products(dots, queries.words, i, head.keys + at);
-          // A short tile is decoding, and waits on memory: fetch this page's values and the next
-          // keys.
-          if constexpr (Height < kQueryTile) {
-            SKERRY_UNROLL
-            for (Index word = 0; word < 4 * kLanes; word += 64 / sizeof(Word)) {
-              prefetch(head.values + at + word);
-              prefetch(next.keys + at + word);
-            }
-          }
+          add_products(dots, queries.words, i, head.keys + i * kPageSlots + 2 * slot);
         } while ((i += 2) < head_size);
         SKERRY_UNROLL
         for (int v = 0; v < 2; ++v) {
@@ -201,6 +221,7 @@ struct BlockWork {
       Ints sums[Height][Width];
       clear(sums);
       do {
+        if constexpr (Height < kQueryTile) ahead.fetch();
         const Word* values = pages[page].values + 2 * column;
         SKERRY_UNROLL_PAGE
         for (Index slot = 0; slot < kPageSlots; slot += 2, values += 2 * padded_size) {
@@ -231,7 +252,8 @@ struct BlockWork {
 // Fills the partial result of each query of a tile that sees any of the block.
 template <class Word>
 void attend_tile_of(const Attention& job, const QueryRun& run, const Queries& queries,
-                    const QueryTile& tile, Index first, Index block, float* partials) {
+                    const QueryTile& tile, Index first, Index block, KeyBlock next,
+                    float* partials) {
   const Index height = lesser<Index>(kQueryTile, run.count - first);
   SlotRange any = {kKeyBlock, 0};
   for (Index r = 0; r < height; ++r) {
@@ -243,11 +265,13 @@ void attend_tile_of(const Attention& job, const QueryRun& run, const Queries& qu
   BlockWork<Word> work;
   work.first_page = any.first / kPageSlots;
   work.end_page = (any.end + kPageSlots - 1) / kPageSlots;
-  const Index last_page = (queries.slots[first + height - 1].end - 1) / kPageSlots;
-  for (Index page = work.first_page; page <= work.end_page; ++page) {
-    const Index index = block * kBlockPages + page;
-    const bool exists = page < work.end_page || index <= last_page;
-    work.pages[page] = page_head<Word>(job.cache, run.pages[index - !exists], run.kv_head);
+  for (Index page = work.first_page; page < work.end_page; ++page) {
+    work.pages[page] =
+        page_head<Word>(job.cache, run.pages[block * kBlockPages + page], run.kv_head);
+  }
+  if (job.decoding && first == 0) {
+    const Index passes = 1 + (height < kQueryTile ? job.cache.padded_size / (2 * kLanes) : 0);
+    work.ahead.aim(job.cache, next, passes * (work.end_page - work.first_page));
   }
   with_rows<kQueryTile>(
       height, [&]<int Height>() { work.template score<Height>(tile, job.cache.head_size); });
@@ -264,9 +288,9 @@ void attend_tile_of(const Attention& job, const QueryRun& run, const Queries& qu
 }
 
 void attend_tile(const Attention& job, const QueryRun& run, const Queries& queries,
-                 const QueryTile& tile, Index first, Index block, float* partials) {
+                 const QueryTile& tile, Index first, Index block, KeyBlock next, float* partials) {
   const auto of_words = job.cache.in_bytes ? attend_tile_of<int8_t> : attend_tile_of<int16_t>;
-  of_words(job, run, queries, tile, first, block, partials);
+  of_words(job, run, queries, tile, first, block, next, partials);
 }
 
 // Folds a query's partial result for a block into its result so far. After its last block, writes
@@ -300,15 +324,16 @@ SKERRY_INLINE void merge(const Attention& job, const Queries& queries, Index que
   }
 }
 
-void attend(const Attention& job, const QueryRun& run) {
+void attend(const Attention& job, const QueryRun& run, KeyBlock after) {
   const Queries queries(job, run);
   QueryTile tiles[kQueryRun / kQueryTile];
   encode_queries(tiles, job, queries, run.count);
   alignas(64) float results[kQueryRun * kMaxPartial];
   alignas(64) float partials[kQueryTile * kMaxPartial];
   for (Index block = run.first_block; block < run.end_block; ++block) {
+    const KeyBlock next = block + 1 < run.end_block ? KeyBlock{&run, block + 1} : after;
     for (Index first = 0; first < run.count; first += kQueryTile) {
-      attend_tile(job, run, queries, tiles[first / kQueryTile], first, block, partials);
+      attend_tile(job, run, queries, tiles[first / kQueryTile], first, block, next, partials);
       for (Index q = first; q < lesser(first + kQueryTile, run.count); ++q) {
         merge(job, queries, q, block, {results, q, job.cache}, {partials, q - first, job.cache});
       }
@@ -316,12 +341,13 @@ void attend(const Attention& job, const QueryRun& run) {
   }
 }
 
-void attend_block(const Attention& job, const QueryRun& run, Index block, float* partials) {
+void attend_block(const Attention& job, KeyBlock keys, KeyBlock next, float* partials) {
+  const QueryRun& run = *keys.run;
   const Queries queries(job, run);
   QueryTile tiles[kQueryRun / kQueryTile];
   encode_queries(tiles, job, queries, run.count);
   for (Index first = 0; first < run.count; first += kQueryTile) {
-    attend_tile(job, run, queries, tiles[first / kQueryTile], first, block,
+    attend_tile(job, run, queries, tiles[first / kQueryTile], first, keys.block, next,
                 Partial(partials, first, job.cache).outputs);
   }
 }

@@ -32,10 +32,13 @@ struct PageHead {
   PageScales* scales;
 };
 
+SKERRY_INLINE uint8_t* head_start(const CacheLayer& cache, Index page, Index kv_head) {
+  return cache.data + page * cache.page_stride + kv_head * cache.head_bytes;
+}
+
 template <class Word>
 SKERRY_INLINE PageHead<Word> page_head(const CacheLayer& cache, Index page, Index kv_head) {
-  auto* keys =
-      reinterpret_cast<Word*>(cache.data + page * cache.page_stride + kv_head * cache.head_bytes);
+  auto* keys = reinterpret_cast<Word*>(head_start(cache, page, kv_head));
   Word* values = keys + cache.head_size * kPageSlots;
   return {keys, values, reinterpret_cast<PageScales*>(values + cache.padded_size * kPageSlots)};
 }

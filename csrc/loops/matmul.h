@@ -7,8 +7,6 @@
 namespace skerry {
 namespace {
 
-constexpr Index kCacheLine = 64;
-
 // The hardware alone fetches weights too late. So while the tiles of one panel run, each of their
 // blocks fetches a share of the next panel. A core gets more from memory in several streams
 // than in one, so it fetches from each quarter of that panel at once.

@@ -49,6 +49,8 @@ SKERRY_INLINE int32_t sum_bytes(const int8_t* values, Index count) {
   return sum;
 }
 
+constexpr Index kCacheLine = 64;
+
 SKERRY_INLINE void prefetch(const void* p) { __builtin_prefetch(p, 0, 2); }
 
 // Calls function<rows>(), so that each height of tile gets a loop of its own.

@@ -21,6 +21,7 @@ constexpr Kernels make_kernels(const char* name) {
       .prepare_row = prepare_row,
       .multiply = multiply,
       .write_cache = write_cache,
+      .fetch_block = fetch_block,
       .attend = attend,
       .attend_block = attend_block,
       .merge_blocks = merge_blocks,

@@ -2,6 +2,7 @@
 
 import os
 
+import gguf
 import numpy as np
 import pytest
 
@@ -12,6 +13,7 @@ from skerry.checkpoints.tensor import FileTensor
 from skerry.errors import ModelError
 from support.tensors import MemoryTensor, QuantizedTensor, held_values, normal
 
+UNIT_BYTES = {"q8_0": 34, "q4_0": 18, "q4_k": 144}
 FILE_BYTES = 64 * 144 + 8  # of 64 x 256 weights as Q4_K
 
 
@@ -131,3 +133,28 @@ def test_size_zero_turns_it_off_and_a_bad_size_is_named(folder, monkeypatch):
     monkeypatch.setenv("SKERRY_CACHE_SIZE", "lots")
     with pytest.raises(ModelError, match="SKERRY_CACHE_SIZE"):
         start()
+
+
+@pytest.mark.parametrize("isa", supported_isas())
+@pytest.mark.parametrize("quantize", ["q8_0", "q4_0", "q4_k"])
+def test_files_of_this_version_keep_their_meaning(folder, isa, quantize):
+    """The layout of version 1, spelt out. If the kernels' changes, VERSION must change too."""
+    assert packed_cache.VERSION == 1
+    source = QuantizedTensor(np.random.default_rng(0), 64, 512, "q5_0")
+    held = held_values(start(quantize, isa), source)
+    (path,) = folder.iterdir()
+
+    kind = gguf.GGMLQuantizationType[quantize.upper()]
+    panel, scales = 32 if isa == "avx512" else 16, 2 if quantize == "q4_k" else 1
+    units = np.fromfile(path, np.uint8)[:-8].reshape(64 // panel, -1, panel * UNIT_BYTES[quantize])
+    words, halves = np.split(units, [-2 * scales * panel], axis=-1)
+    if quantize == "q8_0" and isa in ("avx512", "avxvnni"):
+        words = words ^ 0x80
+    by_row = [
+        part.reshape(*units.shape[:2], -1, panel, size).transpose(0, 3, 1, 2, 4)
+        for part, size in ((halves, 2), (words, 4))
+    ]
+    stored = np.concatenate([part.reshape(64, units.shape[1], -1) for part in by_row], axis=-1)
+    np.testing.assert_allclose(
+        gguf.quants.dequantize(stored.reshape(64, -1), kind), held, atol=1e-7
+    )

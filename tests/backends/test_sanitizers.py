@@ -11,6 +11,9 @@ import pytest
 FLAGS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
 KERNEL_TESTS = [
     "tests/backends/test_matmul.py",
+    "tests/backends/test_quantized.py",
+    "tests/backends/test_tiles.py",
+    "tests/backends/test_replay.py",
     "tests/backends/test_attention.py",
     "tests/engine/test_sampler.py",
 ]

@@ -28,14 +28,13 @@ def sampled(text, finish=None, choice=0, cached=0):
     ]
 
 
-def start(items, stops=(), choices=1, at_once=1):
+def start(items, stops=(), choices=1):
     """The reply, and the list that cancelled choices go to."""
     outputs = {choice: [] for choice in range(choices)}
     submission = Submission(0, Prompt([5] * 40), SamplerSettings(max_tokens=99), outputs)
     cancelled = []
     ticket = Ticket(submission, lambda _, choices: cancelled.extend(choices))
     reply = Reply(ticket, vocabulary(), [StopString(s) for s in stops], drop_first_space=True)
-    reply.tokens_at_once = at_once
     for item in items:
         ticket.deliver(item)
     return reply, cancelled
@@ -108,25 +107,6 @@ def test_choices_end_apart_and_share_one_usage():
     ]
 
 
-def test_tokens_that_arrived_together_make_one_delta_for_each_choice():
-    first, second = sampled("a b c"), sampled("d e f", "length", choice=1)
-    mixed = [token for pair in zip(first, second, strict=True) for token in pair]
-    events = read(start([*mixed, *sampled(" g", "length")], choices=2, at_once=6)[0])
-    assert [text for text, _ in deltas(events)] == ["d e f", "a b c", " g"]
-
-
-@pytest.mark.parametrize("stops", [[], ["wo 🦊 t"], ["two four", "ee tw"], ["🦊"], ["two!"]])
-@pytest.mark.parametrize("at_once", [2, 3, 64])
-def test_how_tokens_arrive_changes_no_text_logprob_or_count(stops, at_once):
-    def outcome(at_once):
-        reply, _ = start(sampled("one two 🦊 three two", "length"), stops, 1, at_once)
-        *pieces, finish, usage = read(reply)
-        logprobs = [each for piece in pieces for each in piece.logprobs]
-        return "".join(piece.text for piece in pieces), logprobs, finish, usage, reply.outputs
-
-    assert outcome(at_once) == outcome(1)
-
-
 def test_closing_cancels_once():
     reply, cancelled = start(sampled("a b"), choices=2)
     reply.close()
@@ -135,8 +115,14 @@ def test_closing_cancels_once():
     assert read(reply) == []
 
 
-def test_an_engine_failure_is_raised_after_the_text_that_came_before_it():
-    reply, _ = start([*sampled("a b"), EngineError("gone")], at_once=64)
-    assert asyncio.run(reply.__anext__()).text == "a b"
+def test_an_engine_failure_is_raised():
     with pytest.raises(EngineError, match="gone"):
-        read(reply)
+        read(start([*sampled("a"), EngineError("gone")])[0])
+
+
+def test_an_event_is_ready_only_once_its_token_has_arrived():
+    reply, _ = start(sampled("a b"))
+    for text in ("a", " b"):
+        assert reply.has_event
+        assert asyncio.run(reply.__anext__()).text == text
+    assert not reply.has_event

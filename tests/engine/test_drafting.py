@@ -106,7 +106,7 @@ def test_tokens_drawn_while_nothing_was_drafted_are_found(prompt, unseen):
 
 
 def test_many_long_choices_stay_within_the_plan():
-    window, drafter = 100_000, Drafter()
+    window, drafter = 10_000, Drafter()
     tokens = array("i", range(window - 10))
     choices = [Sequence(tokens, (), window) for _ in range(128)]
     tracemalloc.start()

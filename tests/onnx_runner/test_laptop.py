@@ -11,6 +11,7 @@ import pytest
 from benchmarks.full_size.mistral_onnx import RandomWeights, write_tokenizer
 from benchmarks.full_size.olive_graph import Sizes, write_graph
 
+from skerry import system
 from skerry.checkpoints.files import ModelFiles
 from skerry.engine.onnx.runtime import runtime
 from skerry.errors import EngineError, ModelError
@@ -340,7 +341,8 @@ def test_a_device_that_is_absent_is_an_error(mistral, laptop):
     assert plan(mistral).gpu is None
 
 
-def test_the_cpu_plan_at_full_size_keeps_to_a_limit(mistral):
+def test_the_cpu_plan_at_full_size_keeps_to_a_limit(mistral, monkeypatch):
+    monkeypatch.setattr(system, "private_memory", lambda: 10**8)  # a worker's, not this process's
     _, planned = onnx_folders.planned(mistral, memory_limit=6 * 10**9, device="cpu")
     cache = planned.pages * planned.page_bytes
     assert math.isclose(cache, planned.context_length * 128 * 1024, rel_tol=0.001)

@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 RETRY_SOON = {"Retry-After": "2"}
 
 _encode = msgspec.json.Encoder().encode
+_MOST_JOINED = 64  # so that a reader who has fallen far behind does not hold up the loop
 
 
 def json_response(
@@ -31,7 +32,7 @@ async def joined(
     ready: list[bytes] = []
     async for event in events:
         ready.append(event)
-        if not has_more():
+        if len(ready) >= _MOST_JOINED or not has_more():
             yield b"".join(ready)
             ready.clear()
     if ready:

@@ -3,7 +3,7 @@
 import time
 from array import array
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from skerry.chat.detokenizer import Detokenizer
 from skerry.chat.stops import StopFilter, StopString
@@ -11,14 +11,9 @@ from skerry.checkpoints.vocabulary import Vocabulary
 from skerry.request import Delta, Event, Finish, Logprob, Sampled, Usage
 from skerry.worker.ticket import Ticket
 
-_TOKENS_AT_ONCE = 64  # so that a reader who has fallen far behind does not hold up the loop
-
 
 class Reply:
-    """An async iterator: Deltas and a Finish for each choice, then one Usage.
-
-    The tokens of a choice that have arrived together make one Delta.
-    """
+    """An async iterator: Deltas and a Finish for each choice, then one Usage."""
 
     def __init__(
         self,
@@ -33,7 +28,6 @@ class Reply:
         self.trimmed_messages = trimmed_messages
         self.outputs = {index: array("i") for index in ticket.submission.outputs}  # read so far
         self.first_token_time = 0.0  # by time.perf_counter
-        self.tokens_at_once = _TOKENS_AT_ONCE
         self._ticket = ticket
         self._on_end = on_end
         self._prompt_tokens = len(ticket.submission.prompt.tokens)
@@ -54,6 +48,8 @@ class Reply:
     @property
     def has_event(self) -> bool:
         """Whether the next one comes with no wait."""
+        while not self._events and (sampled := self._ticket.take_arrived()):
+            self._take(sampled)
         return bool(self._events)
 
     def prompt_text_tokens(self) -> list[int]:
@@ -65,7 +61,7 @@ class Reply:
     async def __anext__(self) -> Event:
         try:
             while not self._events:
-                self._take_from(await anext(self._ticket))
+                self._take(await anext(self._ticket))
         except Exception:
             self.close()
             raise
@@ -82,31 +78,18 @@ class Reply:
         if on_end:
             on_end()
 
-    def _take_from(self, first: Sampled) -> None:
-        self.first_token_time = self.first_token_time or time.perf_counter()
-        self._take(first)
-        for _ in range(self.tokens_at_once - 1):
-            if (sampled := self._ticket.take_arrived()) is None:
-                break
-            self._take(sampled)
-        for index, choice in self._unfinished.items():
-            self._emit(index, choice)
-        if not self._unfinished:
-            self._events.append(self.usage)
-
     def _take(self, sampled: Sampled) -> None:
+        self.first_token_time = self.first_token_time or time.perf_counter()
         self.outputs[sampled.choice].append(sampled.token)
         self._completion_tokens += 1
         self._cached_tokens = min(self._cached_tokens, sampled.cached_tokens)
-        if finish := self._unfinished[sampled.choice].push(sampled):
-            self._emit(finish.choice, self._unfinished.pop(finish.choice))
-            self._events.append(finish)
-            self._ticket.end_choice(finish.choice)
-
-    def _emit(self, index: int, choice: "_Choice") -> None:
-        text, logprobs = choice.release()
-        if text or logprobs:
-            self._events.append(Delta(index, text, logprobs))
+        for event in self._unfinished[sampled.choice].events(sampled):
+            self._events.append(event)
+            if isinstance(event, Finish):
+                self._ticket.end_choice(event.choice)
+                del self._unfinished[event.choice]
+        if not self._unfinished:
+            self._events.append(self.usage)
 
 
 class _Choice:
@@ -119,25 +102,21 @@ class _Choice:
         self._detokenizer = Detokenizer(vocabulary, drop_first_space=drop_first_space)
         self._filter = StopFilter(stops)
         self._decoded = 0  # characters
-        self._text = ""  # past the filter, and not yet released
         self._held: deque[tuple[int, Logprob]] = deque()  # with where each token's text ends
 
-    def push(self, sampled: Sampled) -> Finish | None:
+    def events(self, sampled: Sampled) -> Iterator[Delta | Finish]:
         text = "" if sampled.finish == "stop" else self._decode(sampled)
         if sampled.finish:
-            self._text += self._filter.push(text + self._detokenizer.flush()) + self._filter.flush()
+            text = self._filter.push(text + self._detokenizer.flush()) + self._filter.flush()
         else:
-            self._text += self._filter.push(text)
-        if reason := "stop" if self._filter.stopped else sampled.finish:
-            return Finish(sampled.choice, reason, self._filter.stopped)
-        return None
-
-    def release(self) -> tuple[str, tuple[Logprob, ...]]:
-        text, self._text = self._text, ""
+            text = self._filter.push(text)
         logprobs = []
         while self._held and self._held[0][0] <= self._filter.released:
             logprobs.append(self._held.popleft()[1])
-        return text, tuple(logprobs)
+        if text or logprobs:
+            yield Delta(sampled.choice, text, tuple(logprobs))
+        if reason := "stop" if self._filter.stopped else sampled.finish:
+            yield Finish(sampled.choice, reason, self._filter.stopped)
 
     def _decode(self, sampled: Sampled) -> str:
         text = self._detokenizer.push(sampled.token)

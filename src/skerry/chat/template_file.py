@@ -6,19 +6,15 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from skerry.checkpoints.vocabulary import NamedTemplate, default_template
 from skerry.errors import ModelError
 
 _MAX_BYTES = 16_000_000  # a tokenizer_config.json that lists thousands of tokens has one or two
 _JSON_OBJECT = re.compile(r'\s*\{\s*["}]')  # Jinja opens with {%, {{ or {#
 
 
-class _Named(Struct):
-    name: str
-    template: str
-
-
 class _Settings(Struct):
-    chat_template: str | list[_Named] | None = None
+    chat_template: str | list[NamedTemplate] | None = None
 
 
 def read_template(path: str, name: str) -> str:
@@ -51,11 +47,9 @@ def _read_text(path: Path, name: str) -> str:
 
 def _from_json(text: str, name: str) -> str:
     try:
-        template = msgspec.json.decode(text, type=_Settings).chat_template
+        template = default_template(msgspec.json.decode(text, type=_Settings).chat_template)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ModelError(f"{name} is damaged: {error}") from None
-    if isinstance(template, list):
-        template = next((each.template for each in template if each.name == "default"), None)
     if template is None:
         raise ModelError(f'{name} has no "chat_template", or none named "default"')
     return template

@@ -59,7 +59,7 @@ class _Token(Struct):
     special: bool = False
 
 
-class _NamedTemplate(Struct):
+class NamedTemplate(Struct):
     name: str
     template: str
 
@@ -72,7 +72,7 @@ class _Settings(Struct):
     unk_token: str | _Token | None = None
     pad_token: str | _Token | None = None
     added_tokens_decoder: dict[int, _Token] = {}
-    chat_template: str | list[_NamedTemplate] | None = None
+    chat_template: str | list[NamedTemplate] | None = None
     tokenizer_class: str | None = None
     legacy: bool | None = None
     add_prefix_space: bool | None = None
@@ -207,7 +207,10 @@ def _chat_template(folder: Path, settings: _Settings) -> str | None:
     if (path := folder / "chat_template.jinja").exists():
         return _read_text(path)
     template = read_json(folder / "chat_template.json", _Settings, required=False).chat_template
-    template = template or settings.chat_template
+    return default_template(template or settings.chat_template)
+
+
+def default_template(template: str | list[NamedTemplate] | None) -> str | None:
     if isinstance(template, list):
         return next((each.template for each in template if each.name == "default"), None)
     return template

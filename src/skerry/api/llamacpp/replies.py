@@ -47,8 +47,6 @@ class Completion:
         self._submitted = submitted
         self._tokens_sent = 0
         self._has_new_line = False
-        if form.timings_per_token or form.sampling.top_logprobs is not None:
-            reply.tokens_at_once = 1  # clients read these as the fields of a single token
 
     async def whole(self) -> Json:
         last: Json = {}
