@@ -22,7 +22,7 @@ class Rope:
         """For each position, the cosine of each pair's angle, then the sines."""
         angles = positions[:, None] * self._speeds
         turns = np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
-        return (turns * self._amplitude).astype(np.float32)
+        return np.asarray(turns * self._amplitude, np.float32)
 
 
 def _share_kept(config: RopeConfig, speeds: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -25,7 +25,7 @@ from skerry.backends.ops import (
 from skerry.errors import ModelError
 from skerry.options import KvCache, Quantize
 
-_ACTIVATIONS = {None: _kernels.Activation.none, **_kernels.Activation.__members__}
+_ACTIVATIONS = {None: _kernels.Activation.none} | {each.name: each for each in _kernels.Activation}
 
 
 class CpuOps:

@@ -118,4 +118,4 @@ class PackedCache:
 
 def _checksum(storage: NDArray[np.uint8]) -> bytes:
     """Inverted, since a crash can leave a file of zeros."""
-    return (~storage.view(np.uint64).sum(dtype=np.uint64)).tobytes()
+    return np.uint64(~storage.view(np.uint64).sum(dtype=np.uint64)).tobytes()
